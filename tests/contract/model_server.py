@@ -1,0 +1,170 @@
+"""A scripted model server on loopback: Anthropic Messages, OpenAI Responses and Chat Completions.
+
+`server.script` is a list of steps (the nth request gets the nth; the last repeats) or a function
+from a Request to a step. A step is a dict:
+
+    text       what the model says
+    tool       (name, input): a tool call after any text; a str input is Codex's custom tool
+    truncated  end as if the output limit was hit
+    error      a key of ERRORS
+    headers    extra response headers
+    model      the model that claims to answer
+    delay      seconds before the reply
+    cut        after the first event, "stall" or "eof"
+"""
+
+import json
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+# name: (Anthropic's status, type and message; OpenAI's)
+ERRORS = {
+    "auth": ((401, "authentication_error", "invalid x-api-key"), (401, "invalid_api_key", "Incorrect API key provided")),
+    "rate": ((429, "rate_limit_error", "Rate limit exceeded"), (429, "rate_limit_exceeded", "Rate limit reached")),
+    "quota": (
+        (400, "invalid_request_error", "Your credit balance is too low to access the Anthropic API."),
+        (429, "insufficient_quota", "You exceeded your current quota"),
+    ),
+    "model": ((404, "not_found_error", "model: not found"), (404, "model_not_found", "The model does not exist")),
+    "server": ((500, "api_error", "Internal server error"), (500, "server_error", "Internal server error")),
+}
+
+
+@dataclass
+class Request:
+    cli: str
+    headers: dict
+    body: dict
+
+    @property
+    def text(self):
+        return json.dumps(self.body, ensure_ascii=False)
+
+    @property
+    def tool_results(self):
+        """What the tools have returned so far in this conversation."""
+        results = []
+        for item in self.body.get("messages") or self.body["input"]:
+            if item.get("role") == "tool":
+                results.append(item["content"])
+            elif item.get("type", "").endswith("_call_output"):
+                results.append(item["output"])
+            elif isinstance(item.get("content"), list):
+                results += [part["content"] for part in item["content"] if part.get("type") == "tool_result"]
+        return [r if isinstance(r, str) else "\n".join(part.get("text", "") for part in r) for r in results]
+
+
+def messages_events(step, model, n):
+    message = {"id": f"msg_{n}", "type": "message", "role": "assistant", "model": model, "content": []}
+    yield {"type": "message_start", "message": {**message, "usage": {"input_tokens": 100, "output_tokens": 1}}}
+    blocks = []
+    if step.get("text"):
+        blocks.append(({"type": "text", "text": ""}, {"type": "text_delta", "text": step["text"]}))
+    if "tool" in step:
+        name, arguments = step["tool"]
+        call = {"type": "tool_use", "id": f"toolu_{n}", "name": name, "input": {}}
+        blocks.append((call, {"type": "input_json_delta", "partial_json": json.dumps(arguments)}))
+    for index, (block, delta) in enumerate(blocks):
+        yield {"type": "content_block_start", "index": index, "content_block": block}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    stop = "max_tokens" if step.get("truncated") else "tool_use" if "tool" in step else "end_turn"
+    yield {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 20}}
+    yield {"type": "message_stop"}
+
+
+def responses_events(step, model, n):
+    response = {"id": f"resp_{n}", "model": model}
+    yield {"type": "response.created", "response": response}
+    items = []
+    if step.get("text"):
+        content = [{"type": "output_text", "text": step["text"]}]
+        items.append({"type": "message", "id": f"msg_{n}", "role": "assistant", "content": content})
+    if "tool" in step:
+        name, code = step["tool"]
+        items.append({"type": "custom_tool_call", "call_id": f"call_{n}", "name": name, "input": code})
+    for index, item in enumerate(items):
+        yield {"type": "response.output_item.done", "output_index": index, "item": item}
+    response["usage"] = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
+    if step.get("truncated"):
+        response["incomplete_details"] = {"reason": "max_output_tokens"}
+    yield {"type": "response.incomplete" if step.get("truncated") else "response.completed", "response": response}
+
+
+def chat_events(step, model, n):
+    delta = {"role": "assistant", "content": step.get("text", "")}
+    if "tool" in step:
+        name, arguments = step["tool"]
+        function = {"name": name, "arguments": json.dumps(arguments)}
+        delta["tool_calls"] = [{"index": 0, "id": f"call_{n}", "type": "function", "function": function}]
+    finish = "length" if step.get("truncated") else "tool_calls" if "tool" in step else "stop"
+    head = {"id": f"chat_{n}", "created": 0, "model": model}
+    usage = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
+    yield {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    yield {**head, "choices": [{"index": 0, "delta": {}, "finish_reason": finish}], "usage": usage}
+
+
+PROTOCOLS = {
+    "messages": ("claude", messages_events),
+    "responses": ("codex", responses_events),
+    "completions": ("opencode", chat_events),
+}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def begin(self, status, content_type, headers):
+        self.send_response(status)
+        for name, value in {"content-type": content_type, **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def do_GET(self):
+        self.begin(404, "application/json", {})
+
+    def do_POST(self):
+        raw = self.rfile.read(int(self.headers.get("content-length", 0)))
+        endpoint = self.path.split("?")[0].rsplit("/", 1)[-1]
+        if endpoint not in PROTOCOLS:
+            return self.do_GET()
+        cli, events = PROTOCOLS[endpoint]
+        request = Request(cli, {name.lower(): value for name, value in self.headers.items()}, json.loads(raw))
+        n, step = self.server.next_step(request)
+        self.server.closing.wait(step.get("delay", 0))
+        if "error" in step:
+            status, kind, message = ERRORS[step["error"]][cli != "claude"]
+            self.begin(status, "application/json", step.get("headers", {}))
+            error = {"type": "error", "error": {"type": kind, "code": kind, "message": message}}
+            return self.wfile.write(json.dumps(error).encode())
+        self.begin(200, "text/event-stream", step.get("headers", {}))
+        for event in events(step, step.get("model", request.body["model"]), n):
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+            if "cut" in step:
+                return self.server.closing.wait(600 if step["cut"] == "stall" else 0)
+
+
+class ModelServer(ThreadingHTTPServer):
+    def __init__(self, script=({"text": "An answer."},)):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.script, self.requests = script, []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.lock, self.closing = threading.Lock(), threading.Event()
+
+    def next_step(self, request):
+        with self.lock:
+            n = len(self.requests)
+            self.requests.append(request)
+        return n, self.script(request) if callable(self.script) else self.script[min(n, len(self.script) - 1)]
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
