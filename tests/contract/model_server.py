@@ -20,7 +20,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 # name: (Anthropic's status, type and message; OpenAI's)
 ERRORS = {
-    "auth": ((401, "authentication_error", "invalid x-api-key"), (401, "invalid_api_key", "Incorrect API key provided")),
+    "auth": (
+        (401, "authentication_error", "invalid x-api-key"),
+        (401, "invalid_api_key", "Incorrect API key provided"),
+    ),
     "rate": ((429, "rate_limit_error", "Rate limit exceeded"), (429, "rate_limit_exceeded", "Rate limit reached")),
     "quota": (
         (400, "invalid_request_error", "Your credit balance is too low to access the Anthropic API."),

@@ -1,0 +1,3 @@
+from fusion_pipe.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,137 @@
+"""`_run`: the one way that a model is called."""
+
+import os
+import re
+import shutil
+import time
+
+import anyio
+
+from fusion_pipe import files, process
+from fusion_pipe.calls import Call, Launch, Output, Reply
+from fusion_pipe.failures import classify
+from fusion_pipe.providers import provider
+from fusion_pipe.redact import CREDENTIAL_VARIABLE, redact
+from fusion_pipe.replies import non_answer
+from fusion_pipe.text import one_line, plain
+
+_POLL = 0.05
+_RETRY_DELAYS = (1, 2, 4)
+# The host's session and tokens, and what would point git at the user's repo.
+_NEVER_INHERITED = re.compile(
+    r"CLAUDECODE|AI_AGENT|CLAUDE_(PID|PROJECT_DIR|ENV_FILE|EFFORT)|"
+    r"CLAUDE_CODE_(\w*SESSION\w*|ENTRYPOINT|EXECPATH|MESSAGING_\w+|SSE_PORT|OAUTH_\w+|\w+_FILE_DESCRIPTOR)|"
+    r"CODEX_(THREAD_ID|SESSION_ID|VERSION|CI|SANDBOX\w*|API_KEY|ACCESS_TOKEN)|OPENCODE_SERVER_\w+|"
+    r"FUSION_\w*KEY|GIT_(?!SSL_|EXEC_PATH)\w+|OLDPWD"
+)
+
+
+async def _run(call: Call) -> Reply:
+    """Call a participant. A failure is a returned value; only cancellation and a failing disk raise."""
+    if refused := refusal(call):
+        return refused
+    prompt, redacted = redact(call.prompt)
+    launch = provider(call.participant.kind).launch(call)
+    env = _environment(launch)
+    began = time.monotonic()
+    await process.released(call.work)
+    reply = _salvage(call)
+    if reply is None:
+        files.write(call.work / "stdin", launch.header + prompt)
+        deadline = began + call.timeout
+        reply = await _attempt(call, launch, env, deadline)
+        for delay in _RETRY_DELAYS:
+            if reply.retry and time.monotonic() + delay < deadline:
+                await anyio.sleep(delay)
+                reply = await _attempt(call, launch, env, deadline)
+        reply.seconds = round(time.monotonic() - began, 3)
+    reply.redacted = redacted
+    secrets = {**os.environ, **env}
+    reply.text, reply.stdout, reply.stderr, detail = (
+        redact(plain(text), secrets)[0] for text in (reply.text, reply.stdout, reply.stderr, reply.detail or "")
+    )
+    reply.detail = one_line(detail) or None
+    return reply
+
+
+def refusal(call: Call) -> Reply | None:
+    """Why this call cannot be made. It costs nothing, so a round asks for everyone before it calls anyone."""
+    module = provider(call.participant.kind)
+    if (size := len(call.prompt.encode(errors="replace"))) > module.MAX_PROMPT:
+        return Reply(reason="too_large", detail=f"the prompt has {size:,} bytes; its limit is {module.MAX_PROMPT:,}")
+    if call.block_secrets and (found := redact(call.prompt)[1]):
+        return Reply(reason="secret", detail=f"the prompt holds {found} credential(s)")
+    return module.refusal(call)
+
+
+def _environment(launch: Launch) -> dict[str, str]:
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not _NEVER_INHERITED.fullmatch(name)
+        and (not CREDENTIAL_VARIABLE.search(name) or re.fullmatch(launch.keys, name))
+    }
+    # Python's caches and git's index refresh would look like write leaks.
+    return {**inherited, "PYTHONDONTWRITEBYTECODE": "1", "GIT_OPTIONAL_LOCKS": "0", **launch.env}
+
+
+def _salvage(call: Call) -> Reply | None:
+    """The answer, if the call finished but the pipe died before it could store it."""
+    streams = process.Streams(call.work)
+    reply = _read(call, streams) if streams.refresh() else None
+    return reply if reply and reply.reason is None else None
+
+
+async def _attempt(call: Call, launch: Launch, env: dict[str, str], deadline: float) -> Reply:
+    for name in ("exit", "stdout", "stderr"):
+        (call.work / name).unlink(missing_ok=True)
+    streams, reply, last_read = process.Streams(call.work), None, 0.0
+    argv = [os.path.abspath(shutil.which(launch.argv[0]) or launch.argv[0]), *launch.argv[1:]]
+    async with process.started(argv, env, launch.cwd or call.repo, call.work) as keeper:
+        with anyio.move_on_after(deadline - time.monotonic()):
+            while reply is None:
+                with anyio.move_on_after(_POLL):
+                    await keeper.wait()
+                gone = keeper.returncode is not None
+                if streams.refresh() or gone or time.monotonic() > last_read + 1:
+                    if gone and streams.output.exit is None:
+                        streams.output.exit = keeper.returncode or 1
+                    reply, last_read = _read(call, streams), time.monotonic()
+    if reply is None:
+        streams.output.exit = -1  # lets the provider hand over whatever text came
+        partial = _read(call, streams)
+        assert partial is not None
+        reply, reply.exit, reply.retry = partial, None, False
+        reply.reason, reply.detail = "timeout", f"no answer within {call.timeout:g} s"
+    return reply
+
+
+def _read(call: Call, streams: process.Streams) -> Reply | None:
+    """The outcome, as soon as the output settles it."""
+    output = streams.output
+    if streams.overflowed:
+        detail, start = f"over {process.MAX_OUTPUT:,} bytes of output", output.stdout[:100_000]
+        return Reply(reason="output_limit", detail=detail, stdout=start.decode(errors="replace"))
+    try:
+        reply = provider(call.participant.kind).read(output, call.participant)
+    except (LookupError, TypeError, AttributeError) as error:
+        reply = Reply(reason="failed", detail=f"output of an unknown shape ({error!r})")
+    if reply is None and output.exit is None:
+        return None
+    return _judged(reply or Reply(reason="failed"), output)
+
+
+def _judged(reply: Reply, output: Output) -> Reply:
+    reply.stdout, reply.stderr = output.stdout.decode(errors="replace"), output.errors
+    if reply.reason is None and (problem := non_answer(plain(reply.text))):
+        reply.reason, reply.detail = problem, reply.text
+        if problem == "error_text":
+            reply.reason = classify(reply.text, problem)
+    if reply.reason == "failed" and not reply.detail:
+        said = reply.stderr.strip() or reply.stdout.strip()
+        lines = [line for line in said[-20_000:].splitlines() if classify(line) != "failed"]
+        reply.reason = "not_installed" if output.exit == 127 else classify("\n".join(lines))
+        reply.detail = lines[0] if lines else said.rpartition("\n")[2] or f"exit {output.exit} with no answer"
+    # A program that we stopped once its outcome was clear has no exit code of its own.
+    reply.exit = output.exit if output.exit is not None else int(reply.reason is not None)
+    return reply

@@ -1,0 +1,147 @@
+"""Starting a run: freezing the repo and writing the brief."""
+
+import os
+import stat
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from fusion_pipe import copies, files, host, runs, snapshot
+from fusion_pipe.config import Config
+from fusion_pipe.errors import FusionError
+from fusion_pipe.files import Json
+from fusion_pipe.git import private_git
+from fusion_pipe.redact import redact
+from fusion_pipe.runs import Run
+from fusion_pipe.text import fenced, listed, note, one_line, unique
+
+_TREE_LINES, _COMMITS, _LESSONS = 120, 10, 3
+_INSTRUCTION_CHARS, _LESSON_CHARS = 8000, 1500
+_INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", ".github/copilot-instructions.md")
+_LEFT_OUT = {
+    "credentials": "Credential files",
+    "large": f"Uncommitted files over {snapshot.MAX_FILE // 10**6} MB",
+    "unreadable": "Unreadable",
+    "dependencies": "Dependency folders (`carry:` in the configuration adds them)",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    task: str
+    folder: str = "."  # the part of the repo that the user is in
+    focus: str | None = None
+    named: dict[str, str] = field(default_factory=dict)  # path: content
+    verbatim: bool = False  # the task is the whole brief
+
+    @property
+    def key(self) -> str:
+        return files.digest(vars(self))
+
+
+def start(request: Request, folder: str | None, repo: Path, config: Config) -> Run:
+    """A new run, or the run in `folder` with this request as its brief."""
+    host.require_outside_sandbox()
+    if folder and runs.exists(folder):
+        run = runs.at(folder)
+        run.require_own()
+        if run.load()["brief"]["key"] != request.key:
+            _write(run, request, config)
+        return run
+    with runs.create(folder, repo) as run:
+        files.private_dir(run.stored_files.parent)
+        frozen = snapshot.freeze(repo, run.stored_files, config.carry)
+        run.stored_files.chmod(0o600)
+        files.write_json(manifest := run.stored_files.with_name("manifest.json"), frozen)
+        with run.edit() as status:
+            facts = {"head": frozen["layers"][""]["head"], "left_out": frozen["left_out"]}
+            status["snapshot"] = facts | {"sha256": files.sha256(manifest.read_bytes())}
+        _write(run, request, config)
+    for line in _left_out(frozen["left_out"]):
+        note(f"Left out of the copy. {line}")
+    return run
+
+
+def _write(run: Run, request: Request, config: Config) -> None:
+    text, redacted = redact(request.task if request.verbatim else _compose(run, request))
+    if redacted and config.secrets == "block":
+        raise FusionError(f"the brief holds {redacted} credential(s). Take them out, or set `secrets: redact`.")
+    content = text.encode(errors="replace")
+    if len(content) > files.MAX_INPUT:
+        raise FusionError(f"the brief is over the limit of {files.MAX_INPUT:,} bytes. Name fewer files.")
+    with run.edit() as status:
+        name = unique("brief", (path.stem for path in run.path.glob("brief*.md"))) + ".md"
+        files.write(run.path / name, content)
+        status["brief"] = {"file": name, "sha256": files.sha256(content), "key": request.key, "redacted": redacted}
+    if redacted:
+        note(f"Redacted {redacted} credential(s) from the brief.")
+
+
+def _compose(run: Run, request: Request) -> str:
+    with copies.frozen(run) as copy:
+        entries = [(path, info) for path, info in copies.walk(copy) if ".git" not in path.split("/")]
+        paths = sorted(path for path, info in entries if not stat.S_ISDIR(info.st_mode))
+        tree, unlisted = _tree(paths)
+        log = private_git(copy, "log", f"-{_COMMITS}", "--format=%h %as %s", check=False)
+        instructions, cut = _instructions(copy, request)
+    omitted = _left_out(run.load()["snapshot"]["left_out"]) + cut
+    if unlisted:
+        omitted.append(f"From the listing above: {unlisted} of {len(paths)} files. They are there to read.")
+    sections = {
+        "Task": request.task.strip(),
+        "Focus": request.focus,
+        "Folder": f"The task was given in `{one_line(request.folder)}/`." if request.folder != "." else None,
+        "Files": fenced("\n".join(tree)) if tree else "The folder is empty.",
+        "Recent commits": fenced("\n".join(one_line(line, 120) for line in log.splitlines())) if log else None,
+        **{f"The repo's instructions: {name}": fenced(text) for name, text in instructions.items()},
+        "Lessons from earlier runs": "\n\n".join(map(fenced, _lessons(run))),
+        **{f"File: {one_line(name, 1000)}": fenced(text) for name, text in request.named.items()},
+        "Left out": "\n".join(f"- {line}" for line in ["Whatever git ignores.", *omitted]),
+    }
+    return "# Brief\n\n" + "\n\n".join(f"## {title}\n\n{body}" for title, body in sections.items() if body) + "\n"
+
+
+def _tree(paths: list[str]) -> tuple[list[str], int]:
+    """The deepest listing that fits, with deeper files counted by folder; and how many files it does not name."""
+
+    def listing(depth: int) -> Counter[str]:
+        return Counter(path if path.count("/") < depth else "/".join(path.split("/")[:depth]) + "/" for path in paths)
+
+    best = listing(1)
+    for depth in range(2, 12):
+        if len(deeper := listing(depth)) > _TREE_LINES:
+            break
+        best = deeper
+    shown = sorted(sorted(best, key=lambda name: not name.endswith("/"))[:_TREE_LINES])
+    lines = [one_line(name) + (f" ({best[name]} files)" if name.endswith("/") else "") for name in shown]
+    return lines, len(paths) - sum(not name.endswith("/") for name in shown)
+
+
+def _instructions(copy: Path, request: Request) -> tuple[dict[str, str], list[str]]:
+    found, cut = dict[str, str](), []
+    folder = Path(request.folder)
+    for name in (str(parent / name) for parent in (*reversed(folder.parents), folder) for name in _INSTRUCTIONS):
+        if name in request.named or not os.path.isfile(copy / name):
+            continue
+        with open(copy / name, encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(_INSTRUCTION_CHARS + 1)
+        if len(text) > _INSTRUCTION_CHARS or "\0" in text:
+            cut.append(f"{name}, the repo's instructions, is too long or not UTF-8. Read it there.")
+        elif text.strip() and text not in (copies.DISARMED, *found.values()):
+            found[name] = text
+    return found, cut
+
+
+def _lessons(run: Run) -> list[str]:
+    notes = (other.path / "lessons.md" for other in islice(runs.own_runs(run.repo), 50))
+    texts = (path.read_text("utf-8-sig", "replace").strip() for path in notes if path.is_file())
+    recent = islice(filter(None, texts), _LESSONS)
+    return [
+        text if len(text) <= _LESSON_CHARS else text[:_LESSON_CHARS] + "\n[the rest is left out]" for text in recent
+    ]
+
+
+def _left_out(left_out: Json) -> list[str]:
+    groups = {title: [path for path in left_out if left_out[path] == why] for why, title in _LEFT_OUT.items()}
+    return [f"{title}: {listed(sorted(paths), 10)}" for title, paths in groups.items() if paths]

@@ -1,0 +1,59 @@
+import random
+from argparse import Namespace
+from itertools import takewhile
+from pathlib import Path
+
+from fusion_pipe import config, coverage, files, ledger, plans, prompts, roster
+from fusion_pipe.commands import own_run_of
+from fusion_pipe.commands._playing import play
+from fusion_pipe.errors import FusionError, unknown
+from fusion_pipe.files import Json
+from fusion_pipe.ledger import Round, Seat
+from fusion_pipe.runs import Run
+from fusion_pipe.text import fenced
+
+
+def main(args: Namespace) -> int:
+    run = own_run_of(args)
+    settings, status = config.load(run.repo, args.timeout), run.load()
+    content = files.read_input(args.plan)
+    plan, sha256 = plans.text_of(content, args.plan), files.sha256(content)
+    if not status["roster"]:
+        raise FusionError("this run has no roster yet. Run `fan` first.")
+    for name in set(args.without) - status["roster"].keys():
+        raise unknown("participant in this run", name, status["roster"])
+    if not (voters := [name for name in status["roster"] if name not in args.without]):
+        raise FusionError("--without leaves nobody to vote. Leave out fewer.")
+
+    # The same plan on the same evidence is the same vote: asking again cannot shop for a better one.
+    brief, evidence = run.brief(status), _evidence(run, status)
+    key = files.digest([sha256, evidence, prompts.render("vote", brief=brief, plan="", record="")])
+    record = evidence + _objections(run, status, before=ledger.name_of(status, "vote", key))
+    seats = []
+    for member in roster.pinned(status["roster"], settings, voters):
+        order = random.Random(f"{status['seed']} {member.name}").sample(record, len(record))
+        shown = "\n\n".join(order) or "None."
+        seats.append(Seat(member, prompts.render("vote", brief=brief, plan=fenced(plan), record=shown)))
+    source = str(Path(args.plan).absolute()) if Path(args.plan).is_file() else None
+    facts = {"plan": sha256, "plan_file": source, "plan_copy": plans.keep(run, content)}
+    return play(run, Round("vote", key, seats, facts), settings, args)
+
+
+def _evidence(run: Run, status: Json) -> list[str]:
+    shown = []
+    for round_ in status["rounds"].values():
+        for call in coverage.answers_of(round_):
+            if round_["role"] == "spike":
+                by = "the plan's author, not independently" if call["participant"] == "self" else "a participant"
+                report = f"Hypothesis: {round_['hypothesis']}\n\n{prompts.unsigned(run, status, call)}"
+                shown.append(f"### An experiment, run by {by}\n\n{fenced(report)}")
+            elif round_["role"] == "cross" and call["verdict"] != "verified":
+                shown.append(f"### A check of an earlier draft\n\n{fenced(prompts.unsigned(run, status, call))}")
+    return sorted(shown)
+
+
+def _objections(run: Run, status: Json, before: str | None) -> list[str]:
+    earlier = [status["rounds"][name] for name in takewhile(lambda name: name != before, status["rounds"])]
+    votes = [call for round_ in earlier if round_["role"] == "vote" for call in coverage.answers_of(round_)]
+    texts = [prompts.unsigned(run, status, call) for call in votes if call["verdict"] == "object"]
+    return [f"### An objection in an earlier vote\n\n{fenced(text)}" for text in texts]

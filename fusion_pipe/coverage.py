@@ -1,0 +1,77 @@
+"""The parts of status.json that follow from its calls: who answered, how much that covers, and the votes."""
+
+from fusion_pipe.files import Json
+from fusion_pipe.replies import MISSING
+
+
+def calls_of(round_: Json) -> list[Json]:
+    """The latest call for each seat that the round asks for."""
+    latest = {call["seat"]: call for call in round_["calls"]}
+    return [latest[seat] for seat in round_["asked"]]
+
+
+def answers_of(round_: Json) -> list[Json]:
+    return [call for call in calls_of(round_) if call["status"] == "ok"]
+
+
+def latest_rounds(status: Json) -> dict[str, str]:
+    """For each role that the roster played, its latest round. The role played last comes last."""
+    latest: dict[str, str] = {}
+    for name, round_ in sorted(status["rounds"].items(), key=lambda item: item[1]["turn"]):
+        if round_["role"] != "spike":
+            latest.pop(round_["role"], None)
+            latest[round_["role"]] = name
+    return latest
+
+
+def summarise(status: Json) -> None:
+    latest = {role: status["rounds"][name] for role, name in latest_rounds(status).items()}
+    status["participants"] = {}
+    # With several seats, as in `cross --all`, a participant's worst call stands for it.
+    for call in sorted(calls_of([*latest.values()][-1]) if latest else [], key=lambda call: call["status"] != "ok"):
+        facts = {key: call[key] for key in ("exit", "status", "reason") if key != "reason" or call["reason"]}
+        status["participants"][call["participant"]] = facts
+    status["coverage"] = _coverage(status["roster"], latest)
+    status["votes"] = _votes(status, latest.get("vote"))
+
+
+def _coverage(roster: Json, latest: dict[str, Json]) -> Json:
+    absent: dict[str, str] = {}
+    for round_ in sorted(latest.values(), key=lambda round_: round_["role"] == "cross"):
+        calls = calls_of(round_)
+        for name in roster.keys() - absent.keys():
+            own = [call for call in calls if call["participant"] == name]
+            failed = [call for call in own or round_["calls"] if call["participant"] == name and call["status"] != "ok"]
+            if failed or not own:
+                absent[name] = (failed[-1]["reason"] or failed[-1]["status"]) if failed else "left out"
+    present = [name for name in roster if name not in absent]
+    families = len({roster[name]["family"] for name in present})
+    reasons = [f"{name}: {absent[name]}" for name in roster if name in absent]
+    if len({member["family"] for member in roster.values()}) < 2:
+        reasons.append("one family" if roster else "nobody was asked")
+    return {
+        "requested": len(roster),
+        "ok": len(present),
+        "families": families,
+        "degraded": bool(reasons),
+        "reasons": reasons,
+    }
+
+
+def _votes(status: Json, latest: Json | None) -> Json:
+    if latest is None:
+        return {"plan": None, "by": {}, "standing": {}}
+    cast = {call["participant"]: call["verdict"] for call in answers_of(latest)}
+    # Only the objector's own later accept lifts an objection: not its absence, and not its abstention.
+    standing: dict[str, str] = {}
+    for round_ in sorted(status["rounds"].values(), key=lambda round_: round_["turn"]):
+        for call in answers_of(round_) if round_["role"] == "vote" else []:
+            if call["verdict"] == "object":
+                standing[call["participant"]] = call["answer"]
+            elif call["verdict"] == "accept":
+                standing.pop(call["participant"], None)
+    return {
+        "plan": latest["plan"],
+        "by": {name: cast.get(name, MISSING) for name in status["roster"]},
+        "standing": standing,
+    }

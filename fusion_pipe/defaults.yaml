@@ -1,0 +1,4 @@
+timeout: 1800
+secrets: redact
+models:
+  deepseek: deepseek/deepseek-v4-pro

@@ -1,0 +1,23 @@
+"""Exit codes, and the one exception that reaches the user."""
+
+from collections.abc import Iterable
+
+DONE, FAILED, REFUSED, WRITE_LEAK, RUNNING, INTERRUPTED = 0, 1, 2, 3, 4, 130
+NESTED = "a participant cannot start fusion-pipe. Answer the prompt yourself."
+
+
+class FusionError(Exception):
+    """A message that names the cause and the remedy, and the exit code that goes with it."""
+
+    def __init__(self, message: str, code: int = REFUSED) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def unknown(what: str, word: object, known: Iterable[str]) -> FusionError:
+    import difflib
+
+    choices = sorted(known)
+    close = difflib.get_close_matches(str(word).lower(), choices, n=1)
+    hint = f" Did you mean '{close[0]}'?" if close else ""
+    return FusionError(f"unknown {what} '{word}'.{hint} Known: {', '.join(choices) or 'none'}.")

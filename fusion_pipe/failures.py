@@ -1,0 +1,55 @@
+"""Every reason that a call can fail for, with its remedy."""
+
+import re
+
+REMEDIES = {
+    "auth": "Log in to that CLI again, or mend its API key.",
+    "quota": "Wait for the quota to reset, then repeat the command; only who is missing is called.",
+    "rate_limit": "Wait a minute, then repeat the command.",
+    "server": "The provider is failing. Repeat the command later.",
+    "connection": "Check the network and the provider's URL.",
+    "unknown_model": "Check the model's name, and that you are logged in to its provider.",
+    "model_fallback": "Another model answered. Repeat the command later, or name the model that really answers.",
+    "truncated": "The reply was cut off. Repeat the command, or ask for less.",
+    "empty": "The reply was blank. Repeat the command.",
+    "narration": "The model said what it would do and stopped. Repeat the command.",
+    "error_text": "The program printed an error as its answer. Run it by hand to see why.",
+    "swallowed_prompt": "The CLI took the prompt for a command of its own. Start the prompt with plain words.",
+    "no_ending": "The reply lacks the line that the prompt asks it to end with. Repeat the command.",
+    "wrong_answer": "The participant did not read the file. Check that it can read its working directory.",
+    "sandbox": "The sandbox does not work here. On Linux, install bubblewrap and socat and allow user namespaces.",
+    "unconfined": "The CLI ignored its restrictions. Install the version in docs/providers.md.",
+    "flag_rejected": "The CLI no longer takes a flag that keeps it safe. Install the version in docs/providers.md.",
+    "too_large": "Shorten the prompt, or name fewer files.",
+    "output_limit": "The program printed more than the limit. Run it by hand to see why.",
+    "secret": "Take the credential out, or set `secrets: redact`.",
+    "not_installed": "Install the program, or put it on PATH.",
+    "unable": "Choose another participant for this step.",
+    "timeout": "Repeat the command with a larger --timeout.",
+    "cancelled": "Repeat the command; only who is missing is called.",
+    "runner_died": "The pipe was stopped. Repeat the command; only who is missing is called.",
+    "failed": "See the program's output in the run's raw/ folder.",
+}
+
+# The first match wins: a spent quota is also a 429.
+_SIGNS = {
+    "flag_rejected": r"unknown (option|argument|feature|configuration field)|unexpected argument|"
+    r"unrecognized (option|argument)|option .{0,80} is invalid|invalid value .{0,80} for|error loading config",
+    "sandbox": r"sandbox required|^bwrap: |sandbox-exec: ",
+    "quota": r"quota|usage limit|hit your .{0,20}limit|credit balance|insufficient.(balance|credits|funds)|billing|"
+    r"(status|code|error|http)\W{1,3}402\b",
+    "auth": r"(status|code|error|http)\W{1,3}40[13]\b|unauthori[sz]ed|authenticat|not logged in|/login|api.?key|"
+    r"(refresh|access) token",
+    "unknown_model": r"model.?not.?found|unknown model|model\b.{0,120}(not exist|not found|not supported)|"
+    r"issue with the selected model",
+    "too_large": r"prompt is too long|context.(length|window)|exceeds the maximum length",
+    "truncated": r"max_output_tokens|output token maximum",
+    "rate_limit": r"\b429\b|rate.?limit|too many requests",
+    "connection": r"connection (refused|failed|error)|(unable to|cannot) connect|econnrefused|enotfound",
+    "server": r"(status|code|error|http)\W{1,3}5\d\d\b|server error|overloaded|high demand|service unavailable",
+}
+
+
+def classify(message: str, default: str = "failed") -> str:
+    """The reason that an error message gives. Never used on an answer, which may discuss any of these."""
+    return next((reason for reason, sign in _SIGNS.items() if re.search(sign, message, re.I | re.M)), default)

@@ -1,0 +1,38 @@
+"""What a model's name says: who made it, and whether another name means the same model."""
+
+import re
+
+UNKNOWN = "unknown"
+_FAMILIES = {
+    "deepseek": "deepseek",  # first: its distilled models carry other makers' names too
+    "anthropic": "claude|opus|sonnet|haiku|fable|anthropic",
+    "openai": r"gpt|chatgpt|codex|o[134]\b",
+    "google": "gemini|gemma",
+    "xai": "grok",
+    "qwen": "qwen|qwq",
+    "meta": "llama|codellama",
+    "mistral": "mistral|mixtral|codestral|devstral|magistral",
+    "moonshot": "kimi",
+    "zai": "glm",
+    "minimax": "minimax",
+    "microsoft": "phi",
+    "huggingface": "smollm",
+}
+_SMALLER = {"mini", "nano", "lite", "flash", "small", "tiny", "spark"}
+
+
+def family(model: str) -> str:
+    """By the model's own name: the `openai` in `openai/qwen3` is only a protocol or a host."""
+    name = model.rstrip("/").rpartition("/")[2].lower()
+    return next((maker for maker, words in _FAMILIES.items() if re.search(rf"(?<![a-z])({words})", name)), UNKNOWN)
+
+
+def same_model(asked: str, observed: str) -> bool:
+    """True for an alias that was resolved or a suffix that was added, unless that suffix names a smaller model."""
+    shorter, longer = sorted((_words(asked), _words(observed)), key=len)
+    contained = any(longer[start : start + len(shorter)] == shorter for start in range(len(longer)))
+    return contained and not _SMALLER & (set(longer) - set(shorter))
+
+
+def _words(model: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", re.sub(r"\[\w+\]$|-latest$", "", model.rpartition("/")[2].lower()))

@@ -1,0 +1,177 @@
+"""opencode. It runs a project's plugins whatever its flags say, so it never starts where the repo has any."""
+
+import json
+import os
+import re
+import sys
+from functools import cache
+from pathlib import Path
+
+from fusion_pipe import files
+from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
+from fusion_pipe.failures import classify
+from fusion_pipe.files import Json
+from fusion_pipe.git import private_git
+from fusion_pipe.providers import basics
+
+FAMILY: str | None = None
+EFFORTS: tuple[str, ...] = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+MAX_PROMPT = files.MAX_INPUT
+
+_AGENT = "fusion-pipe-participant"
+_SWITCHED_OFF = ("PROJECT_CONFIG", "CLAUDE_CODE", "EXTERNAL_SKILLS", "AUTOUPDATE", "MODELS_FETCH")
+_READ_TOOLS = ("read", "grep", "glob")
+# Providers whose variable is not named after them.
+_KEYS = {"amazon": "AWS", "google": "GEMINI", "huggingface": "HF", "alibaba": "DASHSCOPE", "zai": "ZHIPU"}
+_STREAM_ERROR = re.compile(r'message="stream error".*?error\.error="((?:[^"\\]|\\.)*)')
+_TRIES = 4
+_LONGEST_BACKOFF = 70
+
+
+@cache
+def _settings() -> list[Json]:
+    """The user's own, last wins."""
+    import json5
+
+    homes = [files.user_dir("XDG_CONFIG_HOME", ".config") / "opencode", Path.home() / ".opencode"]
+    homes += [Path(os.environ[name]) for name in ("OPENCODE_CONFIG_DIR",) if os.environ.get(name)]
+    paths = [home / name for home in homes for name in ("config.json", "opencode.json", "opencode.jsonc")]
+    paths += [Path(os.environ[name]) for name in ("OPENCODE_CONFIG",) if os.environ.get(name)]
+    try:
+        inline = json5.loads(os.environ.get("OPENCODE_CONFIG_CONTENT") or "{}")
+    except ValueError:
+        inline = {}
+    return [*(basics.settings(path, json5.loads) for path in paths), inline]
+
+
+def _data_dir() -> Path:
+    return files.user_dir("XDG_DATA_HOME", ".local/share") / "opencode"
+
+
+def default_model() -> str | None:
+    return next((layer["model"] for layer in reversed(_settings()) if layer.get("model")), None)
+
+
+def detect() -> str | None:
+    """Never one of opencode's free models unasked: they would send the repo to a provider that the user never chose."""
+    if basics.missing("opencode"):
+        return None
+    if os.environ.get("DEEPSEEK_API_KEY") or "deepseek" in basics.settings(_data_dir() / "auth.json", json.loads):
+        return "deepseek"
+    return f"opencode:{model}" if (model := default_model()) else None
+
+
+def refusal(call: Call) -> Reply | None:
+    if call.write and sys.platform != "linux":
+        return Reply(reason="sandbox", detail="opencode's shell needs bubblewrap; give the spike to another --by")
+    return basics.missing("opencode") or (basics.broken_bubblewrap() if call.write else None)
+
+
+def launch(call: Call) -> Launch:
+    model, effort = call.participant.model or "", call.participant.effort
+    if call.write:
+        folder = call.repo
+        for name in (".opencode", "opencode.json", "opencode.jsonc"):
+            if os.path.lexists(folder / name):
+                (folder / name).rename(folder / f"{name}.disabled")
+    else:
+        folder = files.private_dir(call.work / "scratch")
+        private_git(folder, "init", "--template=")  # or it looks for plugins in the folders above
+    env = {f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF}
+    env |= {"OPENCODE_CONFIG_CONTENT": json.dumps(_config(call)), "OPENCODE_DB": ":memory:"}
+    argv = ["opencode", "run", "--format", "json", "--pure", "--dir", str(folder), "--agent", _AGENT, "--title", "t"]
+    argv += ["--print-logs", "--log-level", "INFO", "-m", model, *(["--variant", effort] if effort else [])]
+    vendor = re.split("[-/]", model)[0].lower()
+    named = re.findall(r"[A-Z][A-Z0-9_]+", json.dumps([layer.get("provider") for layer in _settings()]))
+    prefixes = (re.escape(vendor.upper().removesuffix("AI")), _KEYS.get(vendor, "OPENCODE"))
+    keys = "|".join([*named, *(rf"{prefix}\w*" for prefix in prefixes)])
+    return Launch([*_sandbox(call), *argv] if call.write else argv, env, keys, cwd=folder)
+
+
+def _config(call: Call) -> Json:
+    # The last matching rule wins, and the user's permissions lose only to an agent's own.
+    permission: Json = {"*": "deny"} | dict.fromkeys(_READ_TOOLS, "allow")
+    if call.write:
+        permission |= {"edit": "allow", "bash": "allow", "external_directory": "deny"}
+    else:
+        permission["external_directory"] = {"*": "deny", f"{call.repo}/*": "allow"}
+    role = f"You are a software engineer. The repository is {call.repo}. Give every tool an absolute path in it."
+    return _settings()[-1] | {
+        "snapshot": False,
+        "share": "disabled",
+        "autoupdate": False,
+        "lsp": False,
+        "formatter": False,
+        "compaction": {"auto": False},
+        "mcp": {name: {"enabled": False} for layer in _settings() for name in layer.get("mcp", {})},
+        "agent": {"title": {"disable": True}, _AGENT: {"mode": "primary", "prompt": role, "permission": permission}},
+    }
+
+
+def _sandbox(call: Call) -> list[str]:
+    """Only the copy is writable. The network stays open, because opencode itself needs it."""
+    argv = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--unshare-user", "--unshare-pid", "--proc", "/proc"]
+    argv += ["--cap-drop", "ALL", "--die-with-parent"]
+    login = _data_dir() / "auth.json"
+    state, cache = files.user_dir("XDG_STATE_HOME", ".local/state"), files.user_dir("XDG_CACHE_HOME", ".cache")
+    for folder in (_data_dir(), state / "opencode"):
+        argv += ["--tmpfs", str(files.private_dir(folder).resolve())]
+    for folder in (cache / "opencode/bin", files.user_dir("XDG_CONFIG_HOME", ".config") / "opencode"):
+        files.private_dir(folder)  # opencode stops if it cannot make these
+    for path in call.hidden:
+        if path.exists() and path != login.resolve():
+            argv += ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
+    scratch = str(files.private_dir(call.repo.with_name(".tmp")))
+    argv += ["--bind-try", str(login), str(login.resolve())]  # writable: a refreshed login must not be lost
+    argv += ["--bind", str(call.repo), str(call.repo), "--bind", scratch, scratch, "--setenv", "TMPDIR", scratch]
+    return [*argv, "--"]
+
+
+def read(output: Output, participant: Participant) -> Reply | None:
+    steps = [event["part"] for event in output.events("step_finish")]
+    texts = [event["part"] for event in output.events("text")]
+    last, log = steps[-1] if steps else {}, output.errors
+    said = "\n".join(part["text"] for part in texts if part.get("messageID") == last.get("messageID"))
+    reply = Reply(said or (texts[-1]["text"] if texts else ""))
+    if counts := [step["tokens"] for step in steps if "tokens" in step]:
+        reply.tokens = {
+            "input": sum(count["input"] + sum(count.get("cache", {}).values()) for count in counts),
+            "output": sum(count["output"] + count.get("reasoning", 0) for count in counts),
+        }
+    reply.cost = sum(step.get("cost", 0) for step in steps) or None  # 0 stands for a price that it does not know
+    if "Falling back to default agent" in log:
+        reply.reason, reply.detail = "unconfined", "opencode fell back to its default agent"
+    elif errors := output.events("error"):
+        data = errors[-1]["error"].get("data", {})
+        reply.detail = f"{data.get('message', errors[-1]['error'])} (status {data.get('statusCode', 'none')})"
+        if "ProviderModelNotFoundError" in log:
+            reply.detail = f"model not found: {participant.model}"
+        elif errors[-1]["error"].get("name") == "UnknownError" and output.exit is None and output.quiet < 1:
+            return None  # the log has yet to say why
+        reply.reason = classify(reply.detail)
+    elif last.get("reason") == "stop":
+        reply.reason = "narration" if texts and not said else None
+    elif last.get("reason") == "length" or [step.get("reason") for step in steps[-3:]] == ["unknown"] * 3:
+        reply.reason = "truncated"  # a stream with no finish reason is asked for again, without end
+    elif gave_up := _hopeless(log, output.quiet, bool(steps)):
+        reply.reason, reply.detail = gave_up
+    elif output.exit is None:
+        return None
+    elif output.exit and "opencode run [message..]" in log:  # all that it says of an unknown flag is its help
+        reply.reason, reply.detail = "flag_rejected", "opencode printed its usage"
+    else:
+        reply.reason = "narration" if last.get("reason") == "tool-calls" and not output.exit else "failed"
+    return reply
+
+
+def _hopeless(log: str, quiet: float, progressed: bool) -> tuple[str, str] | None:
+    """opencode retries everything for a minute, and only its log shows that."""
+    attempts = log.split("message=stream ")[1:]
+    errors = [_STREAM_ERROR.search(attempt) for attempt in attempts or [log]]
+    if not (latest := errors[-1]):
+        return None
+    reason = classify(latest[1], "server")
+    if reason in ("auth", "quota", "unknown_model") or (reason == "connection" and not progressed):
+        return reason, latest[1]
+    spent = len(errors) >= _TRIES and all(errors[-_TRIES:])
+    return (reason, latest[1]) if spent or quiet > _LONGEST_BACKOFF else None

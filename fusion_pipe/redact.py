@@ -1,0 +1,86 @@
+"""Finding credentials: by their shape in text, and by the names of variables and files."""
+
+import os
+import re
+from collections.abc import Mapping
+
+MARK = "[REDACTED]"
+CREDENTIAL_VARIABLE = re.compile(
+    r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|PAT|CREDENTIALS?)($|_(?!FILE|PATH|DIR|URL|NAME))", re.I
+)
+CREDENTIAL_FILE = re.compile(
+    r"""(^|/)(
+        \.env(\.(?!(\w+\.)?(example|sample|template|dist|defaults?)$)[^/]+)? | [^/]+\.env | \.envrc | \.dev\.vars
+      | [._]netrc | \.npmrc | \.pypirc | \.pgpass | \.htpasswd | \.git-credentials | \.vault-token | kubeconfig
+      | id_(rsa|dsa|ecdsa|ed25519)(_sk)? | [^/]+\.(pem|key|p12|pfx|p8|jks|keystore|ppk|kdbx|tfstate(\.backup)?)
+      | \.?credentials(\.(json|ya?ml|toml))? | \.?secrets?\.(json|ya?ml|toml) | terraform\.tfvars
+      | (service[-_]?account|client_secret)[^/]*\.json
+      | \.(aws|ssh|gnupg|kube)/.* | \.docker/config\.json | \.codex/auth\.json
+    )$""",
+    re.I | re.X,
+)
+
+_KEY_LABEL = r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+# Each starts with a literal, which lets the regex engine skip ahead. Group 1, if any, is the secret part.
+_SHAPES = [
+    re.compile(shape)
+    for shape in (
+        # Up to the END line. A block that was cut short is taken as far as its base64 goes.
+        rf"-----BEGIN {_KEY_LABEL}(?:(?=[^-]{{0,200}}?[A-Za-z0-9+/]{{16}}|[\s\\n]*Proc-Type)(?:(?!-----)[\s\S])*+"
+        rf"-----END {_KEY_LABEL}|(?:(?:\s|\\[nr])++[A-Za-z0-9+/=]{{16,}}+)++)",
+        r"sk-(?<![A-Za-z0-9-]sk-)(?:(?:ant|proj|svcacct|admin|or-v1)-[\w-]{16,}|(?=[\w-]{0,60}?[A-Za-z0-9]{20})[\w-]{20,})",
+        r"sk_(?:live|test)_[A-Za-z0-9]{16,}",
+        r"rk_(?:live|test)_[A-Za-z0-9]{16,}",
+        r"whsec_[A-Za-z0-9+/]{24,}",
+        r"gh[pousr]_[A-Za-z0-9]{30,}",
+        r"github_pat_\w{30,}",
+        r"glpat-[\w-]{20,}",
+        r"gsk_[A-Za-z0-9]{40,}",
+        r"A(?:KI|SI)A(?<![A-Za-z0-9+/]....)[A-Z0-9]{16}(?![A-Za-z0-9+/])",
+        r"AIza(?<![A-Za-z0-9+/]AIza)[\w-]{35,}",
+        r"ya29\.[\w.-]{30,}",
+        r"GOCSPX-[\w-]{24,}",
+        r"xox[abeprs]-\d[A-Za-z0-9-]{10,}",
+        r"xai-[A-Za-z0-9]{40,}",
+        r"hf_[A-Za-z0-9]{30,}",
+        r"npm_[A-Za-z0-9]{36,}",
+        r"pypi-AgE[\w-]{40,}",
+        r"dop_v1_[a-f0-9]{64}",
+        r"SG\.[\w-]{22}\.[\w-]{43}",
+        r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{10,}",
+        r"hooks\.slack\.com/services/(T\w+/B\w+/\w{20,})",
+        r"AccountKey=([A-Za-z0-9+/]{40,}={0,2})",
+        # Not a placeholder such as ${PASSWORD}, <password> or %s.
+        r"://[^\s:/@'\"\[]{0,200}+:(?![$<{*\[]|%[s(]|pass(?:w(?:or)?d)?@)([^\s/'\"`]{1,200})@(?=[\w\[])",
+    )
+]
+# A random-looking value given to a credential's name: letters and digits mixed, unlike code.
+_NAMED = re.compile(
+    r"(?:(?:api[_-]?key|access[_-]?key|secret(?:[_-]?key)?|token|passw(?:or)?d)['\"]?[ \t]{0,9}[:=][ \t]{0,9}['\"]?"
+    r"|bearer |authorization['\"]?: ['\"]?basic )"
+    r"(?=[\w+/-]{0,60}?\d[a-z]{1,20}\d)([\w+/-]{16,}+={0,2})(?![(\[]|\.\w)",
+    re.I | re.A,
+)
+
+
+def redact(text: str, environment: Mapping[str, str] = os.environ) -> tuple[str, int]:
+    """The text without its credentials, and how many there were."""
+    total = 0
+    for shape in (*_SHAPES, _NAMED):
+        text, found = shape.subn(_mask, text)
+        total += found
+    for value in sorted(_secret_values(environment), key=len, reverse=True):
+        total += text.count(value)
+        text = text.replace(value, MARK)
+    return text, total
+
+
+def _mask(match: re.Match[str]) -> str:
+    start, end = match.span(match.re.groups)
+    return match.string[match.start() : start] + MARK + match.string[end : match.end()]
+
+
+def _secret_values(environment: Mapping[str, str]) -> set[str]:
+    """A short value or a plain word would match ordinary text, and a path is no secret."""
+    values = (value for name, value in environment.items() if CREDENTIAL_VARIABLE.search(name))
+    return {value for value in values if len(value) >= (16 if value.isalpha() else 10) and not value.startswith("/")}

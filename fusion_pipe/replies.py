@@ -1,0 +1,103 @@
+"""Reading what a model wrote: its ending, whether it is an answer at all, and who it says it is."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+ENDINGS = {
+    "cross": ("VERDICT", ("verified", "issues-found", "blocked")),
+    "spike": ("VERDICT", ("confirmed", "refuted", "inconclusive")),
+    "vote": ("VOTE", ("accept", "object", "abstain")),
+}
+ENDINGS["selftest"] = ENDINGS["spike"]
+MISSING = "missing"
+
+_YES = ("accept", "verified", "confirmed")
+_HEDGE = re.compile(r"\b(if|unless|provided|once|after|but|except|only|pending|assuming|conditional\w*|subject)\b|\?")
+_CONDITION = re.compile(r"would accept if\s*:\s*(?!n/?a\b|none\b|nothing\b|not applicable|already|as is)\w")
+_FENCE = re.compile(r"\s*(?:(?:[-*+]|\d+[.)])\s+)?(`{3,}|~{3,})(.*)")
+_DECORATION = re.compile(r"[*_`]+|</?(?:b|strong|em)>|[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]")
+
+
+def ending(text: str, role: str) -> str:
+    """The value on the last ending line that is not a quotation. Anything unclear is MISSING."""
+    tag, values = ENDINGS[role]
+    lines = [_DECORATION.sub(" ", line).lower().strip() for line in _own_lines(text)]
+    label = re.compile(rf"(?:[#+-]+\s*|\d+[.)]\s*)*?(?:(?:my|final)\s+){{0,2}}{tag.lower()}\s*[:\uff1a]\s*(.*)")
+    for index in reversed(range(len(lines))):
+        if match := label.fullmatch(lines[index].lstrip("#+- ")):
+            after = lines[index + 1 :]
+            value = _value(match[1] or "".join(after[:1]), values)
+            return MISSING if value == "accept" and any(map(_CONDITION.search, after)) else value
+    return MISSING
+
+
+def _value(said: str, values: tuple[str, ...]) -> str:
+    for value in values:
+        if match := re.fullmatch(value.replace("-", "[- ]") + r"\s*(?:$|[.!,;:(\u2013\u2014]|- )(.*)", said):
+            others = [other for other in values if re.search(rf"\b{other}\b", match[1]) and other != value]
+            doubtful = (others or _HEDGE.search(match[1])) if value in _YES else len(others) == len(values) - 1
+            return MISSING if doubtful else value
+    return MISSING
+
+
+def _own_lines(text: str) -> Iterator[str]:
+    """Lines outside code blocks, block quotes and a reasoning model's thoughts."""
+    fence = ""
+    for line in text.rpartition("</think>")[2].split("\n") if text.startswith("<think>") else text.split("\n"):
+        mark = _FENCE.match(line)
+        if fence:
+            if mark and mark[1].startswith(fence) and not mark[2].strip():
+                fence = ""
+        elif mark and "`" not in mark[2]:
+            fence = mark[1]
+        elif line.strip() and not line.startswith(("    ", "\t")) and not line.lstrip().startswith(">"):
+            yield line
+
+
+_INTENT = re.compile(
+    r"\b(?:let me|let's|i'll|i will|i'm going to|i am going to|i need to|i'm|i am)"
+    r"(?: (?:now|first|just|also|quickly|go))* "
+    r"(?:take a|have a|look|check|read|start|begin|explor|examin|inspect|search|investigat|review|analy[sz]|open|"
+    r"scan|trac|verify|see|find|dig|gather|think|run)",
+    re.I,
+)
+_ERROR_TEXT = re.compile(
+    r"""\W*(?:(?:api|fatal|execution|authentication)\ ?error\b(?=:|\W*$|\ \d)|error(?::|\ \d{3}\b|\W*$)|fatal:
+      |traceback\ \(most|error"\s*:|type":\s*"error"|not\ logged\ in\W*(?:$|please)|please\ (?:run\ /login|log\ ?in)
+      |invalid\ api\ key\W*(?:$|fix|please)|(?:your\ )?credit\ balance\ is\ too\ low
+      |you.?(?:ve|\ have)?\ (?:hit|reached|exceeded)\ your\b.{0,30}(?:limit|quota)
+      |(?:claude\ ai\ )?(?:usage\ limit|rate\ limit|quota)\ (?:exceeded|reached)
+      |[45]\d\d\ (?:unauthorized|too\ many|internal)
+    )""",
+    re.I | re.X,
+)
+
+
+def non_answer(text: str) -> str | None:
+    """Why a reply that its program called a success is none."""
+    if not any(character.isalnum() for character in text):
+        return "empty"
+    if len(text) < 1000 and _ERROR_TEXT.match(text) and not re.search("VOTE|VERDICT", text):
+        return "error_text"
+    if len(text) < 300 and _INTENT.search(re.split(r"(?<=[.!?])\s+|\n", text.strip())[-1]):
+        return None if re.search(r"VOTE|VERDICT|^\s*(\d+[.)]|#)", text, re.M | re.I) else "narration"
+    return None
+
+
+_MODELS = ("claude", "codex", "chatgpt", "gpt", "deepseek", "gemini", "grok", "qwen", "opencode", "smollm")
+_MAKERS = "anthropic|openai|google|deepseek|xai|alibaba"
+
+
+def anonymous(text: str, names: Iterable[str]) -> str:
+    """Hide an author's mentions of itself. Other mentions stay: the task may be about these very tools."""
+    known = "|".join(re.escape(name) for name in sorted({*names, *_MODELS}, key=len, reverse=True))
+    name = rf"(?:(?:{_MAKERS})(?:'s)? )?(?:{known})(?:[- ](?:code|opus|sonnet|haiku|fable|v?\d[\w.-]*(?<!\.)))*(?!\w)"
+    for pattern in (
+        rf"(\b(?:I am|I['\u2019]m|my name is|(?:written|drafted|generated|prepared|plan|draft) by) ){name}",
+        rf"(\b(?:as|this is|I,) ){name}(?=,| I\b| here)",
+        rf"^([#*_ ]{{0,9}}(?:(?:author|by|from|model|signed)[*_]*: ?[*_ ]*|[\u2013\u2014] ?|-- ?)){name}(?=[*_. ]*$)",
+        rf"^(#+ ){name}(?=['\u2019]s (?:plan|draft))",
+        rf"(\b(?:model|assistant|AI),? (?:made|built|trained|created|developed) by )(?:{_MAKERS})\b",
+    ):
+        text = re.sub(pattern, r"\1[author]", text, flags=re.I | re.M)
+    return text

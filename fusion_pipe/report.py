@@ -1,0 +1,74 @@
+"""What a command prints about a run, and the exit code that goes with it. Short: a host pays for every token."""
+
+import json
+from pathlib import Path
+
+from fusion_pipe import coverage, files
+from fusion_pipe.errors import DONE, FAILED, RUNNING, WRITE_LEAK
+from fusion_pipe.failures import REMEDIES
+from fusion_pipe.files import Json
+from fusion_pipe.runs import Run
+from fusion_pipe.text import listed, plain
+
+
+def say(as_json: bool, facts: Json, *lines: str) -> None:
+    print(json.dumps(facts) if as_json else plain("\n".join(lines)), flush=True)
+
+
+def show(run: Run, as_json: bool, names: list[str] | None = None) -> int:
+    """Print how these rounds stand; by default, those of the latest command."""
+    status = run.load()
+    names = status["latest"] if names is None else names
+    calls = [(name, call) for name in names for call in coverage.calls_of(status["rounds"][name])]
+    lines = [str(run.path), *(_call_line(name, status["rounds"][name]["role"], call) for name, call in calls)]
+    changed = plan_changed(run, status)
+    lines += standing_lines(status)
+    if changed:
+        lines.append("The plan has changed since the vote, so these votes no longer count.")
+    if redacted := status["brief"]["redacted"] + max((call["redacted"] for _, call in calls), default=0):
+        lines.append(f"redacted: {redacted} credential(s)")
+    running = [name for name in status["running"].values() if name in names]
+    if running:
+        lines.append(f"Still running. Follow it with: fusion-pipe status --run {run.path} --wait 100")
+    say(as_json, {"run": str(run.path), **status, "plan_changed": changed, "redacted": redacted}, *lines)
+    if running:
+        return RUNNING
+    return WRITE_LEAK if status["write_leak"] else DONE if all(c["status"] == "ok" for _, c in calls) else FAILED
+
+
+def standing_lines(status: Json) -> list[str]:
+    covered, votes, lines = status["coverage"], status["votes"], []
+    if covered["requested"] and not status["running"]:
+        families = f"{covered['families']} {'family' if covered['families'] == 1 else 'families'}"
+        degraded = f"; degraded ({listed(covered['reasons'])})" if covered["degraded"] else ""
+        lines.append(f"coverage: {covered['ok']} of {covered['requested']} answered, {families}{degraded}")
+    if votes["plan"] and not status["running"]:
+        accepted = [*votes["by"].values()].count("accept")
+        rest = "".join(f"; {name}: {vote}" for name, vote in votes["by"].items() if vote != "accept")
+        lines.append(f"votes on plan {votes['plan'][:12]}: {accepted} of {len(votes['by'])} accept{rest}")
+        lines += [f"standing objection: {answer}" for answer in votes["standing"].values()]
+    if status["drift"]:
+        lines.append(f"drift (edited since the freeze): {listed(status['drift'])}")
+    if status["write_leak"]:
+        lines.append(f"WRITE LEAK: the frozen copy was changed ({listed(status['leaked']) or 'a deletion'}).")
+    return lines
+
+
+def plan_changed(run: Run, status: Json) -> bool:
+    name = coverage.latest_rounds(status).get("vote")
+    file = status["rounds"][name]["plan_file"] if name and run.is_own else None
+    return bool(file and Path(file).is_file() and files.sha256(Path(file).read_bytes()) != status["votes"]["plan"])
+
+
+def failure(call: Json) -> str:
+    detail = f" ({call['detail']})" if call["detail"] else ""
+    kept = f" Its text is in {call['partial']}." if call["partial"] else ""
+    return f"{call['reason']}{detail}. {REMEDIES.get(call['reason'], '')}{kept}"
+
+
+def _call_line(name: str, role: str, call: Json) -> str:
+    outcome = failure(call) if call["reason"] else call["status"]
+    # Verdicts of cross-checks stay out: they would tell a host that reads blind who wrote which draft.
+    if call["status"] == "ok" and role in ("vote", "spike"):
+        outcome = f"{call['verdict']}, in {call['answer']}"
+    return f"{name}: {call['participant']}: {outcome}"

@@ -1,0 +1,19 @@
+import contextlib
+
+import psutil
+import pytest
+from hypothesis import settings
+
+from tests.world import World
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def world(tmp_path):
+    world = World(tmp_path)
+    yield world
+    for process in world.processes():
+        with contextlib.suppress(psutil.Error):
+            process.kill()
