@@ -50,6 +50,7 @@ def hidden_paths(run: Run, copy: Path) -> tuple[Path, ...]:
         *(claude / name for name in ("projects", ".credentials.json", "settings.json")),
         *(codex / name for name in ("sessions", "auth.json", "config.toml")),
         files.user_dir("XDG_DATA_HOME", ".local/share") / "opencode/auth.json",
+        files.user_dir("XDG_CONFIG_HOME", ".config") / "opencode",
         *(home / name for name in (".ssh", ".aws", ".gnupg", ".kube", ".netrc", ".git-credentials", ".config/gh")),
         *left_out[:_MOST_HIDDEN_FILES],
     ]

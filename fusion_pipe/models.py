@@ -29,9 +29,14 @@ def family(model: str) -> str:
 
 def same_model(asked: str, observed: str) -> bool:
     """True for an alias that was resolved or a suffix that was added, unless that suffix names a smaller model."""
-    shorter, longer = sorted((_words(asked), _words(observed)), key=len)
-    contained = any(longer[start : start + len(shorter)] == shorter for start in range(len(longer)))
-    return contained and not _SMALLER & (set(longer) - set(shorter))
+    wanted, got = _words(asked), _words(observed)
+    shorter, longer = sorted((wanted, got), key=len)
+    for start in range(len(longer)):
+        if longer[start : start + len(shorter)] == shorter:
+            rest = longer[start + len(shorter) :]
+            lost_version = longer is wanted and rest and re.fullmatch(r"\d\d?", rest[0])
+            return not lost_version and not _SMALLER.intersection(rest)
+    return False
 
 
 def _words(model: str) -> list[str]:

@@ -20,15 +20,22 @@ CREDENTIAL_FILE = re.compile(
     re.I | re.X,
 )
 
+
+def _word(start: str, also: str) -> str:
+    """`start`, where it does not go on from a word. The n of an escaped newline is no word."""
+    return rf"{start}(?:(?<![A-Za-z0-9{also}]{start})|(?<=\\[nrt]{start}))"
+
+
+_INSIDE = r"(?:(?!-----)[\s\S])"
 _KEY_LABEL = r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
 # Each starts with a literal, which lets the regex engine skip ahead. Group 1, if any, is the secret part.
 _SHAPES = [
-    re.compile(shape)
+    re.compile(shape, re.A)
     for shape in (
         # Up to the END line. A block that was cut short is taken as far as its base64 goes.
-        rf"-----BEGIN {_KEY_LABEL}(?:(?=[^-]{{0,200}}?[A-Za-z0-9+/]{{16}}|[\s\\n]*Proc-Type)(?:(?!-----)[\s\S])*+"
-        rf"-----END {_KEY_LABEL}|(?:(?:\s|\\[nr])++[A-Za-z0-9+/=]{{16,}}+)++)",
-        r"sk-(?<![A-Za-z0-9-]sk-)(?:(?:ant|proj|svcacct|admin|or-v1)-[\w-]{16,}|(?=[\w-]{0,60}?[A-Za-z0-9]{20})[\w-]{20,})",
+        rf"-----BEGIN {_KEY_LABEL}(?:(?={_INSIDE}{{0,200}}?[A-Za-z0-9+/]{{16}}){_INSIDE}*+-{{5,6}}END {_KEY_LABEL}"
+        r"|(?:(?:\s|\\[nr])++-?[A-Za-z0-9+/=]{16,}+)++)",
+        _word("sk-", "-") + r"(?:(?:ant|proj|svcacct|admin|or-v1)-[\w-]{16,}|(?=[\w-]{0,60}?[^\W_]{20})[\w-]{20,})",
         r"sk_(?:live|test)_[A-Za-z0-9]{16,}",
         r"rk_(?:live|test)_[A-Za-z0-9]{16,}",
         r"whsec_[A-Za-z0-9+/]{24,}",
@@ -36,8 +43,8 @@ _SHAPES = [
         r"github_pat_\w{30,}",
         r"glpat-[\w-]{20,}",
         r"gsk_[A-Za-z0-9]{40,}",
-        r"A(?:KI|SI)A(?<![A-Za-z0-9+/]....)[A-Z0-9]{16}(?![A-Za-z0-9+/])",
-        r"AIza(?<![A-Za-z0-9+/]AIza)[\w-]{35,}",
+        *(_word(start, "+/") + "[A-Z0-9]{16}(?![A-Za-z0-9+/])" for start in ("AKIA", "ASIA")),
+        _word("AIza", "+/") + r"[\w-]{35,}",
         r"ya29\.[\w.-]{30,}",
         r"GOCSPX-[\w-]{24,}",
         r"xox[abeprs]-\d[A-Za-z0-9-]{10,}",
@@ -47,7 +54,7 @@ _SHAPES = [
         r"pypi-AgE[\w-]{40,}",
         r"dop_v1_[a-f0-9]{64}",
         r"SG\.[\w-]{22}\.[\w-]{43}",
-        r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{10,}",
+        _word("eyJ", "_-") + r"[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{10,}",
         r"hooks\.slack\.com/services/(T\w+/B\w+/\w{20,})",
         r"AccountKey=([A-Za-z0-9+/]{40,}={0,2})",
         # Not a placeholder such as ${PASSWORD}, <password> or %s.

@@ -14,7 +14,7 @@ MISSING = "missing"
 _YES = ("accept", "verified", "confirmed")
 _HEDGE = re.compile(r"\b(if|unless|provided|once|after|but|except|only|pending|assuming|conditional\w*|subject)\b|\?")
 _CONDITION = re.compile(r"would accept if\s*:\s*(?!n/?a\b|none\b|nothing\b|not applicable|already|as is)\w")
-_FENCE = re.compile(r"\s*(?:(?:[-*+]|\d+[.)])\s+)?(`{3,}|~{3,})(.*)")
+_FENCE = re.compile(r" {0,3}(?:(?:[-*+]|\d+[.)]) )?(`{3,}|~{3,})(.*)")
 _DECORATION = re.compile(r"[*_`]+|</?(?:b|strong|em)>|[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]")
 
 

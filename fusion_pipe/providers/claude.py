@@ -11,6 +11,7 @@ from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
 from fusion_pipe.failures import classify
 from fusion_pipe.files import Json
 from fusion_pipe.providers import basics
+from fusion_pipe.redact import CREDENTIAL_VARIABLE
 from fusion_pipe.text import note
 
 FAMILY: str | None = "anthropic"
@@ -69,13 +70,17 @@ def launch(call: Call) -> Launch:
     argv = ["claude", "-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"]
     argv += ["--restricted", "--safe-mode", "--strict-mcp-config", "--disable-slash-commands"]
     if call.write:
-        argv += ["--tools", "Read,Grep,Glob,Edit,Write,Bash", "--allowedTools", "Edit,Write,Bash"]
-        env["CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"] = "1"
+        argv += ["--tools", "Read,Grep,Glob,Edit,Write,Bash", "--permission-mode", "acceptEdits"]
+        env["CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"] = "0"  # despite its name, it lets the sandbox write almost anywhere
+        secrets = sorted(filter(CREDENTIAL_VARIABLE.search, {*env, *os.environ}))
+        # Bash is allowed here and not by a flag: Claude skips settings that it finds invalid, sandbox and all.
+        settings["permissions"] = {"allow": ["Bash"]}
         settings["sandbox"] = {
             "enabled": True,
             "failIfUnavailable": True,
             "allowUnsandboxedCommands": False,
             "filesystem": {"denyRead": [str(path) for path in call.hidden]},
+            "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in secrets if name.isidentifier()]},
         }
     else:
         argv += ["--tools", "Read,Grep,Glob", "--permission-mode", "dontAsk"]

@@ -68,7 +68,7 @@ def launch(call: Call) -> Launch:
     user, participant = _settings(), call.participant
     config = {key: user[key] for key in _CARRIED if key in user}
     env = {name: os.environ[name] for name in ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN") if name in os.environ}
-    env["RUST_LOG"] = "error,codex_core=warn"  # only the log says how long a retry will wait
+    env["RUST_LOG"] = "error,codex_core::responses_retry=warn"  # only the log says how long a retry will wait
     keys = r"(OPENAI|CODEX)_\w+" + (r"|AWS_\w+" if "bedrock" in user.get("model_provider", "") else "")
     if entry := user.get("model_providers", {}).get(user.get("model_provider")):
         config["model_providers"] = {user["model_provider"]: _without_secrets(entry, env)}
@@ -140,6 +140,6 @@ def read(output: Output, participant: Participant) -> Reply | None:
             reply.model = moved[2]
             if not models.same_model(moved[1], moved[2]):
                 return Reply(reply.text, "model_fallback", f"{moved[1]} -> {moved[2]}", model=moved[2])
-    if any(float(wait) > 120 for wait in re.findall(r"retrying .{0,80}? in ([\d.]+)s", output.errors)):
+    if any(float(wait) > 120 for wait in re.findall(r"retrying .{0,200}? delay=([\d.]+)s", output.errors)):
         return Reply(reply.text, "quota", f"told to wait for minutes: {notice}")
     return None if output.exit is None else Reply(reply.text or narration, "failed")

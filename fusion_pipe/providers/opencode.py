@@ -12,7 +12,8 @@ from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
 from fusion_pipe.failures import classify
 from fusion_pipe.files import Json
 from fusion_pipe.git import private_git
-from fusion_pipe.providers import basics
+from fusion_pipe.providers import basics, opencode_sandbox
+from fusion_pipe.redact import CREDENTIAL_VARIABLE
 
 FAMILY: str | None = None
 EFFORTS: tuple[str, ...] = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -33,9 +34,7 @@ def _settings() -> list[Json]:
     """The user's own, last wins."""
     import json5
 
-    homes = [files.user_dir("XDG_CONFIG_HOME", ".config") / "opencode", Path.home() / ".opencode"]
-    homes += [Path(os.environ[name]) for name in ("OPENCODE_CONFIG_DIR",) if os.environ.get(name)]
-    paths = [home / name for home in homes for name in ("config.json", "opencode.json", "opencode.jsonc")]
+    paths = [home / name for home in _config_dirs() for name in ("config.json", "opencode.json", "opencode.jsonc")]
     paths += [Path(os.environ[name]) for name in ("OPENCODE_CONFIG",) if os.environ.get(name)]
     try:
         inline = json5.loads(os.environ.get("OPENCODE_CONFIG_CONTENT") or "{}")
@@ -44,8 +43,13 @@ def _settings() -> list[Json]:
     return [*(basics.settings(path, json5.loads) for path in paths), inline]
 
 
-def _data_dir() -> Path:
-    return files.user_dir("XDG_DATA_HOME", ".local/share") / "opencode"
+def _config_dirs() -> list[Path]:
+    named = [Path(os.environ[name]) for name in ("OPENCODE_CONFIG_DIR",) if os.environ.get(name)]
+    return [files.user_dir("XDG_CONFIG_HOME", ".config") / "opencode", Path.home() / ".opencode", *named]
+
+
+def _login() -> Path:
+    return files.user_dir("XDG_DATA_HOME", ".local/share") / "opencode/auth.json"
 
 
 def default_model() -> str | None:
@@ -56,7 +60,7 @@ def detect() -> str | None:
     """Never one of opencode's free models unasked: they would send the repo to a provider that the user never chose."""
     if basics.missing("opencode"):
         return None
-    if os.environ.get("DEEPSEEK_API_KEY") or "deepseek" in basics.settings(_data_dir() / "auth.json", json.loads):
+    if os.environ.get("DEEPSEEK_API_KEY") or "deepseek" in basics.settings(_login(), json.loads):
         return "deepseek"
     return f"opencode:{model}" if (model := default_model()) else None
 
@@ -81,22 +85,27 @@ def launch(call: Call) -> Launch:
     env |= {"OPENCODE_CONFIG_CONTENT": json.dumps(_config(call)), "OPENCODE_DB": ":memory:"}
     argv = ["opencode", "run", "--format", "json", "--pure", "--dir", str(folder), "--agent", _AGENT, "--title", "t"]
     argv += ["--print-logs", "--log-level", "INFO", "-m", model, *(["--variant", effort] if effort else [])]
+    if call.write:
+        argv = [*opencode_sandbox.outer(call, _login(), _config_dirs()), *argv]
     vendor = re.split("[-/]", model)[0].lower()
     named = re.findall(r"[A-Z][A-Z0-9_]+", json.dumps([layer.get("provider") for layer in _settings()]))
     prefixes = (re.escape(vendor.upper().removesuffix("AI")), _KEYS.get(vendor, "OPENCODE"))
     keys = "|".join([*named, *(rf"{prefix}\w*" for prefix in prefixes)])
-    return Launch([*_sandbox(call), *argv] if call.write else argv, env, keys, cwd=folder)
+    return Launch(argv, env, keys, cwd=folder)
 
 
 def _config(call: Call) -> Json:
     # The last matching rule wins, and the user's permissions lose only to an agent's own.
     permission: Json = {"*": "deny"} | dict.fromkeys(_READ_TOOLS, "allow")
+    config = dict(_settings()[-1])
     if call.write:
         permission |= {"edit": "allow", "bash": "allow", "external_directory": "deny"}
+        variables = [*filter(CREDENTIAL_VARIABLE.search, os.environ), "OPENCODE_CONFIG_CONTENT"]
+        config["shell"] = str(opencode_sandbox.shell(call, [_login().parent, *_config_dirs()], variables))
     else:
         permission["external_directory"] = {"*": "deny", f"{call.repo}/*": "allow"}
     role = f"You are a software engineer. The repository is {call.repo}. Give every tool an absolute path in it."
-    return _settings()[-1] | {
+    return config | {
         "snapshot": False,
         "share": "disabled",
         "autoupdate": False,
@@ -106,25 +115,6 @@ def _config(call: Call) -> Json:
         "mcp": {name: {"enabled": False} for layer in _settings() for name in layer.get("mcp", {})},
         "agent": {"title": {"disable": True}, _AGENT: {"mode": "primary", "prompt": role, "permission": permission}},
     }
-
-
-def _sandbox(call: Call) -> list[str]:
-    """Only the copy is writable. The network stays open, because opencode itself needs it."""
-    argv = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--unshare-user", "--unshare-pid", "--proc", "/proc"]
-    argv += ["--cap-drop", "ALL", "--die-with-parent"]
-    login = _data_dir() / "auth.json"
-    state, cache = files.user_dir("XDG_STATE_HOME", ".local/state"), files.user_dir("XDG_CACHE_HOME", ".cache")
-    for folder in (_data_dir(), state / "opencode"):
-        argv += ["--tmpfs", str(files.private_dir(folder).resolve())]
-    for folder in (cache / "opencode/bin", files.user_dir("XDG_CONFIG_HOME", ".config") / "opencode"):
-        files.private_dir(folder)  # opencode stops if it cannot make these
-    for path in call.hidden:
-        if path.exists() and path != login.resolve():
-            argv += ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
-    scratch = str(files.private_dir(call.repo.with_name(".tmp")))
-    argv += ["--bind-try", str(login), str(login.resolve())]  # writable: a refreshed login must not be lost
-    argv += ["--bind", str(call.repo), str(call.repo), "--bind", scratch, scratch, "--setenv", "TMPDIR", scratch]
-    return [*argv, "--"]
 
 
 def read(output: Output, participant: Participant) -> Reply | None:

@@ -1,0 +1,239 @@
+"""What the real CLIs send and answer, when all goes well and when it does not."""
+
+import json
+import re
+import socket
+
+import pytest
+
+from tests.contract.conftest import set_up_clis
+from tests.contract.tools import NAMES, copy_of, read
+from tests.world import stored_text, write
+
+each_cli = pytest.mark.parametrize("name", NAMES)
+
+
+def call_of(world):
+    return world.status()["rounds"]["draft"]["calls"][-1]
+
+
+def test_three_clis_draft_and_a_bare_collect_gathers_them(world, server):
+    server.script = lambda request: {"text": f"A plan through {request.cli}."}
+    run = world.fan(*NAMES)
+    world.pipe("collect")
+
+    assert re.findall(r"A plan through (\w+)", (run / "aggregate.md").read_text()) == ["claude", "codex", "opencode"]
+    status = world.status()
+    assert status["coverage"] == {"requested": 3, "ok": 3, "families": 3, "degraded": False, "reasons": []}
+    claude, codex, deepseek = status["rounds"]["draft"]["calls"]
+    assert [call["tokens"] for call in (claude, codex, deepseek)] == [{"input": 100, "output": 20}] * 3
+    assert (claude["cost"] > 0, codex["cost"]) == (True, None)
+    assert claude["observed_model"].startswith("claude-")
+    assert len(server.requests) == 3
+    assert "dummy-" not in stored_text(run)
+    assert world.processes() == []
+
+
+@each_cli
+def test_selftest(world, server, name):
+    def script(request):
+        if not request.tool_results:
+            return {"text": "Let me look."} | read(name, copy_of(world) / "selftest.txt")
+        return {"text": re.search(r"word-\w+", request.tool_results[0])[0] + "\nVERDICT: confirmed"}
+
+    server.script = script
+
+    assert world.pipe("selftest", name).stdout.startswith(f"{name}: ok")
+
+
+@each_cli
+@pytest.mark.parametrize("start", ["/cost", "--help @app.py $fusion !ls"])
+def test_a_megabyte_with_an_odd_start_arrives_whole(world, server, name, start):
+    world.pipe("install")
+    prompt = f"{start} " + "many words " * 91_000 + "end"
+    world.pipe("fan", name, "--prompt", write(world.top / "prompt.md", prompt))
+
+    [request] = server.requests
+    assert prompt in request.text
+    assert "print('hello')" not in request.text
+    assert "The gate" not in request.text
+
+
+def test_the_users_login_model_and_effort_survive_the_safe_flags(world, server):
+    write(world.home / "key.sh", "echo dummy-helper-key")
+    write(world.repo / "key.sh", "echo the-repos-key")
+    claude = {"env": {"ANTHROPIC_BASE_URL": server.url}, "apiKeyHelper": "sh key.sh", "model": "sonnet"}
+    set_up_clis(world, server.url, claude | {"effortLevel": "low"})
+    provider = f'base_url = "{server.url}/v1"\nexperimental_bearer_token = "dummy-bearer-token"'
+    write(
+        world.home / ".codex/config.toml",
+        f'model = "gpt-6"\nmodel_reasoning_effort = "high"\nmodel_provider = "m"\n[model_providers.m]\nname = "m"\n'
+        f'{provider}\nhttp_headers = {{ x-team = "dummy-header-value" }}\n',
+    )
+    command_lines = []
+
+    def script(request):
+        command_lines.extend(" ".join(process.cmdline()) for process in world.processes() if process.is_running())
+        return {"text": "An answer."}
+
+    server.script = script
+    for name in NAMES:
+        world.fan(name)
+
+    claude, codex, opencode = server.requests
+    assert (claude.headers["x-api-key"], claude.body["output_config"]["effort"]) == ("dummy-helper-key", "low")
+    assert "sonnet" in claude.body["model"]
+    assert (codex.headers["authorization"], codex.headers["x-team"]) == (
+        "Bearer dummy-bearer-token",
+        "dummy-header-value",
+    )
+    assert (codex.body["model"], codex.body["reasoning"]["effort"]) == ("gpt-6", "high")
+    assert (opencode.headers["authorization"], opencode.body["model"]) == (
+        "Bearer dummy-opencode-key",
+        "deepseek-v4-pro",
+    )
+    assert any("codex exec" in line for line in command_lines)
+    assert not any("dummy-" in line for line in command_lines)
+
+
+def test_a_stored_subscription_login_is_found_and_used(world, server):
+    login = {"accessToken": "dummy-oauth", "refreshToken": "x", "expiresAt": 9e12, "scopes": ["user:inference"]}
+    write(world.home / ".claude/.credentials.json", json.dumps({"claudeAiOauth": login}))
+    write(world.home / ".claude/settings.json", json.dumps({"env": {"ANTHROPIC_BASE_URL": server.url}}))
+    world.fan()
+
+    assert list(world.status()["roster"]) == ["claude", "codex"]
+    assert "Bearer dummy-oauth" in [request.headers["authorization"] for request in server.requests]
+    world.env["ANTHROPIC_API_KEY"] = "dummy"
+    assert "that key is billed" in world.pipe("fan", "--dry-run").stderr
+
+
+def test_an_effort_reaches_the_request(world, server):
+    world.env["CLAUDE_CODE_EFFORT_LEVEL"] = "low"
+    world.fan("claude@high", "codex@high", "deepseek@high")
+
+    bodies = {request.cli: request.body for request in server.requests}
+    assert bodies["claude"]["output_config"]["effort"] == "high"
+    assert bodies["codex"]["reasoning"]["effort"] == "high"
+    assert bodies["opencode"]["reasoning_effort"] == "high"
+
+
+@each_cli
+@pytest.mark.parametrize(
+    ("step", "reasons"),
+    [
+        ({"error": "auth"}, ["auth"]),
+        ({"error": "quota"}, ["quota"]),
+        ({"error": "model"}, ["unknown_model"]),
+        ({"text": ""}, ["empty"]),
+        ({"text": "Half a pl", "truncated": True}, ["truncated"]),
+        ({"text": "Let me read the code first."}, ["narration"]),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_a_dead_end_is_named_after_few_requests(world, server, name, step, reasons):
+    server.script = [step]
+    run = world.fan(name, code=1)
+
+    assert call_of(world)["reason"] in reasons
+    assert len(server.requests) <= 4
+    if step.get("text"):
+        assert step["text"] in (run / call_of(world)["partial"]).read_text()
+
+
+@each_cli
+def test_a_refused_connection(world, server, name):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        set_up_clis(world, f"http://127.0.0.1:{closed.getsockname()[1]}")
+        world.fan(name, "--timeout", "45", code=1)
+
+    assert call_of(world)["reason"] == "connection"
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_being_told_to_wait_an_hour(world, server, name):
+    server.script = [{"error": "rate", "headers": {"retry-after": "3600"}}]
+    world.fan(name, "--timeout", "45", code=1)
+
+    assert call_of(world)["reason"] in ("quota", "rate_limit")
+
+
+@each_cli
+def test_passing_errors_are_retried(world, server, name):
+    server.script = [{"error": "rate"}, {"error": "server"}, {"text": "An answer."}]
+
+    assert (world.fan(name) / f"draft/{name}.md").read_text() == "An answer."
+
+
+@each_cli
+def test_narration_then_a_tool_then_nothing(world, server, name):
+    server.script = lambda request: (
+        {"text": ""}
+        if request.tool_results
+        else {"text": "The cache is suspect."} | read(name, copy_of(world) / "app.py")
+    )
+    world.fan(name, code=1)
+
+    assert call_of(world)["reason"] in ("empty", "narration")
+
+
+@each_cli
+def test_a_stalled_stream_hits_the_deadline(world, server, name):
+    server.script = [{"text": "Half", "cut": "stall"}]
+    world.fan(name, "--timeout", "8", code=1)
+
+    assert call_of(world)["status"] == "timeout"
+    assert world.processes() == []
+
+
+def test_opencode_does_not_loop_on_a_stream_without_an_end(world, server):
+    server.script = [{"text": "Half", "cut": "eof"}]
+    world.fan("deepseek", "--timeout", "60", code=1)
+
+    assert call_of(world)["reason"] == "truncated"
+    assert len(server.requests) < 10
+
+
+def test_claudes_continued_answer_is_joined(world, server):
+    server.script = [{"text": "First half, ", "truncated": True}, {"text": "second half."}]
+
+    assert (world.fan("claude") / "draft/claude.md").read_text() == "First half, second half."
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "reason"),
+    [
+        ("claude:opus", {"model": "claude-haiku-4-5"}, "model_fallback"),
+        ("claude", {"model": "claude-haiku-4-5"}, "model_fallback"),
+        ("claude:opus", {}, None),
+        ("claude:claude-opus-5-6", {"model": "claude-opus-5-6-20261101"}, None),
+        ("codex:gpt-6", {"headers": {"openai-model": "gpt-5"}}, "model_fallback"),
+        ("codex:gpt-6", {"headers": {"openai-model": "gpt-6-2026-11-01"}}, None),
+    ],
+)
+def test_only_the_model_that_was_asked_counts(world, server, name, step, reason):
+    server.script = [{"text": "An answer."} | step]
+    world.fan(name, code=int(bool(reason)))
+
+    assert call_of(world)["reason"] == reason
+
+
+@pytest.mark.parametrize(("name", "reason"), [("claude", "auth"), ("opencode:nowhere/model", "unknown_model")])
+def test_not_logged_in(world, server, name, reason):
+    (world.home / ".claude/settings.json").unlink()
+    world.fan(name, code=1)
+
+    assert call_of(world)["reason"] == reason
+
+
+@each_cli
+def test_a_flag_that_the_cli_rejects_is_reported_and_not_retried(world, server, name):
+    cli = name.replace("deepseek", "opencode")
+    real = (world.bin / cli).readlink()
+    (world.bin / cli).unlink()
+    world.program(cli, f'echo >> {world.stage}/starts; first=$1; shift; exec {real} $first --since-removed "$@"')
+    world.fan(name, code=1)
+
+    assert call_of(world)["reason"] == "flag_rejected"
+    assert ((world.stage / "starts").read_text(), server.requests) == ("\n", [])

@@ -1,0 +1,137 @@
+"""No false success, and no waiting on the dead."""
+
+import json
+
+import pytest
+
+from fusion_pipe.failures import REMEDIES
+from tests.world import write
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "reason"),
+    [
+        ("pass", "error", "empty"),
+        ("answer(' \\n\\u200b\\x1b[0m')", "error", "empty"),
+        ("answer('Sure. Let me look at the repository first.')", "error", "narration"),
+        ("answer('Error: something broke')", "error", "error_text"),
+        ("answer('API Error: 429 rate limit exceeded')", "error", "rate_limit"),
+        ("answer('Not logged in · Please run /login')", "error", "auth"),
+        ('answer("You\'ve hit your usage limit.")', "error", "quota"),
+        ("answer('A fine plan.'); sys.exit(3)", "error", "failed"),
+        ("answer('Half a pl'); os.kill(os.getpid(), 9)", "error", "failed"),
+        ("answer('Half a pl'); os.kill(os.getppid(), 9); time.sleep(600)", "error", "failed"),
+        ("sys.exit(\"error: unexpected argument '--safe' found\")", "error", "flag_rejected"),
+        ("answer('Half a pl'); time.sleep(600)", "timeout", "timeout"),
+        ("while True: print('x' * 10**6)", "error", "output_limit"),
+    ],
+)
+def test_a_failure_is_named_and_the_others_are_kept(world, script, status, reason):
+    world.script("ann", script)
+    shown = world.pipe("fan", "ann", "bob", "--task", "A task", "--timeout", 3 if reason == "timeout" else 60, code=1)
+
+    facts = world.status()
+    assert (facts["participants"]["ann"]["status"], facts["participants"]["ann"]["reason"]) == (status, reason)
+    assert facts["participants"]["bob"] == {"exit": 0, "status": "ok"}
+    assert REMEDIES[reason] in shown.stdout
+    assert [path.name for path in world.repo.glob("runs/*/draft/*")] == ["bob.md"]
+    assert world.called() == ["ann", "bob"]
+    assert world.processes() == []
+
+
+@pytest.mark.parametrize("ending", ["sys.exit(1)", "time.sleep(600)"])
+def test_whatever_text_came_is_kept(world, ending):
+    world.script("ann", f"answer('Half a pl'); {ending}")
+    run = world.fan("ann", "--timeout", "2", code=1)
+
+    assert (run / "raw/draft/ann.1.txt").read_text() == "Half a pl\n"
+    assert "Nobody has answered" in world.pipe("collect", code=1).stderr
+
+
+def test_a_large_prompt_arrives_whole(world):
+    prompt = "/cost -x @app.py $(id) " + "é line\n" * 200_000
+    world.pipe("fan", "ann", "--prompt", write(world.top / "prompt.md", prompt))
+
+    assert world.calls()[0]["prompt"] == prompt
+
+
+def test_a_participant_that_never_reads_its_prompt(world):
+    world.configure(participants={"deaf": {"command": ["echo", "An answer."]}})
+
+    world.pipe("fan", "deaf", "--prompt", write(world.top / "prompt.md", "words " * 500_000))
+    assert world.status()["coverage"]["ok"] == 1
+
+
+def test_a_prompt_too_large_for_one_is_refused_for_all(world):
+    refused = world.pipe("fan", "ann", "codex", "--prompt", write(world.top / "prompt.md", "x " * 600_000), code=2)
+
+    assert "codex: the prompt has 1,200,000 bytes; its limit is 1,048,576" in refused.stderr
+    assert world.called() == []
+
+
+def test_a_missing_program_is_refused_before_anyone_is_paid(world):
+    world.configure(participants=world.settings["participants"] | {"ghost": {"command": ["no-such-program"]}})
+
+    assert "no-such-program was not found" in world.pipe("fan", "ann", "ghost", "--task", "x", code=2).stderr
+    assert world.called() == []
+
+
+RESULT = {"type": "result", "subtype": "success", "is_error": False, "num_turns": 1, "result": "A plan."}
+MESSAGE = {"type": "item.completed", "item": {"type": "agent_message", "text": "A plan."}}
+TEXT = {"type": "text", "part": {"messageID": "m", "text": "A plan."}}
+ANSWERS = {
+    "claude": [RESULT],
+    "codex": [MESSAGE, {"type": "turn.completed"}],
+    "deepseek": [TEXT, {"type": "step_finish", "part": {"messageID": "m", "reason": "stop"}}],
+}
+
+
+def fake_cli(world, name, events, then=""):
+    printed = write(world.stage / "events", "".join(json.dumps(event) + "\n" for event in events))
+    world.program(name.replace("deepseek", "opencode"), f"echo >> '{world.stage}/starts'; cat '{printed}'; {then}")
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_cli_that_lingers_after_its_answer_is_not_waited_for(world, name):
+    fake_cli(world, name, ANSWERS[name], "trap '' TERM; sleep 600")
+    run = world.fan(name)
+
+    assert (run / f"draft/{name}.md").read_text() == "A plan."
+    assert world.processes() == []
+
+
+@pytest.mark.parametrize(
+    ("name", "events", "reason"),
+    [
+        ("claude", [RESULT | {"is_error": True, "result": "API Error: Rate limit reached"}], "rate_limit"),
+        ("claude", [RESULT | {"num_turns": 0, "result": "Total cost: $0"}], "swallowed_prompt"),
+        ("claude", [RESULT | {"stop_reason": "max_tokens"}], "truncated"),
+        ("claude", [RESULT | {"subtype": "error_max_turns"}], "failed"),
+        ("claude", [{"type": "assistant", "message": 3}], "failed"),
+        ("claude", [], "failed"),
+        ("codex", [MESSAGE], "failed"),
+        ("deepseek", [TEXT], "failed"),
+    ],
+)
+def test_exit_0_is_not_enough(world, name, events, reason):
+    fake_cli(world, name, events)
+    world.fan(name, code=1)
+
+    assert world.status()["participants"][name]["reason"] == reason
+    assert (world.stage / "starts").read_text() == "\n"
+
+
+def test_opencode_without_our_agent_is_stopped(world):
+    world.program("opencode", "echo 'agent not found. Falling back to default agent' >&2; sleep 600")
+    world.fan("deepseek", code=1)
+
+    assert world.status()["participants"]["deepseek"]["reason"] == "unconfined"
+
+
+def test_a_spike_is_refused_where_no_sandbox_works(world):
+    world.program("bwrap", "echo 'bwrap: No permissions to create new namespace' >&2; exit 1")
+    fake_cli(world, "deepseek", ANSWERS["deepseek"])
+    world.pipe("brief", "A task")
+
+    assert "bubblewrap" in world.pipe("spike", "It works", "--by", "deepseek", code=2).stderr
+    assert not (world.stage / "starts").exists()
