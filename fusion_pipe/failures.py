@@ -4,7 +4,7 @@ import re
 
 REMEDIES = {
     "auth": "Log in to that CLI again, or mend its API key.",
-    "quota": "Wait for the quota to reset, then repeat the command; only who is missing is called.",
+    "quota": "Go on without it, degraded, or repeat the command once the quota has reset.",
     "rate_limit": "Wait a minute, then repeat the command.",
     "server": "The provider is failing. Repeat the command later.",
     "connection": "Check the network and the provider's URL.",

@@ -27,6 +27,8 @@ def show(run: Run, as_json: bool, names: list[str] | None = None) -> int:
         lines.append("The plan has changed since the vote, so these votes no longer count.")
     if redacted := status["brief"]["redacted"] + max((call["redacted"] for _, call in calls), default=0):
         lines.append(f"redacted: {redacted} credential(s)")
+    if (run.path / "receipt.json").exists():
+        lines.append("A decision has been recorded. Check it with: fusion-pipe verify")
     running = [name for name in status["running"].values() if name in names]
     if running:
         lines.append(f"Still running. Follow it with: fusion-pipe status --run {run.path} --wait 100")

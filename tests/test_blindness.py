@@ -58,6 +58,7 @@ def test_a_blind_aggregate_names_nobody(world):
     text = (run / "aggregate.md").read_text()
     assert "Marker-ANN" in text
     assert "1 did not answer" in text
+    assert "### Participant" not in text.partition("## vote")[2]
     assert not re.search(r"\b(ann|bob|cat|acme|Claude)\b", text)
 
 

@@ -48,15 +48,19 @@ def _aggregate(run: Run, status: Json, blind: bool) -> str:
             parts.append(fenced(f"Hypothesis: {round_['hypothesis']}"))
         elif round_["role"] == "vote":
             parts.append(f"On plan {round_['plan'][:12]}, kept as {round_['plan_copy']['file']}.")
-        for call in sorted(coverage.calls_of(round_), key=lambda call: label(call["participant"])):
-            title = f"### {label(call['participant'])}" + (f" on {label(call['of'])}" if call["of"] else "")
+        # `status` says who voted how and who ran a spike, so a label there would unmask that author's draft.
+        unlabelled = blind and round_["role"] in ("vote", "spike")
+        calls = coverage.calls_of(round_)
+        for call in sorted(calls, key=lambda c: c["answer_sha256"] or "" if unlabelled else label(c["participant"])):
+            who = "A participant" if unlabelled and call["participant"] != "self" else label(call["participant"])
+            title = f"### {who}" + (f" on {label(call['of'])}" if call["of"] else "")
             if call["status"] == "ok":
                 text = prompts.unsigned(run, status, call) if blind else run.answer(call)
                 parts += [title + (f": {call['verdict']}" if call["verdict"] else ""), fenced(text)]
             elif not blind:
                 parts += [f"{title}: no answer", fenced(report.failure(call) if call["reason"] else call["status"])]
         if blind and (unanswered := len(round_["asked"]) - len(coverage.answers_of(round_))):
-            parts.append(f"{unanswered} did not answer.")  # `status` names who, so a label would be unmasked
+            parts.append(f"{unanswered} did not answer.")
     return "\n\n".join(parts) + "\n"
 
 

@@ -32,7 +32,7 @@ def main(args: Namespace) -> int:
     lines = [f"{args.decision}: {run.path / receipt.NAME}", *([f"plan: {run.path / 'plan.md'}"] if content else [])]
     lines += report.standing_lines(status)
     if status["votes"]["plan"] not in (None, plan):
-        lines.append("This plan is not the text that was voted on.")
+        lines.append("This plan is not the text that was voted on; the receipt says so.")
     report.say(args.json, written, *lines)
     return DONE
 
