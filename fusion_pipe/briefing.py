@@ -1,7 +1,6 @@
 """Starting a run: freezing the repo and writing the brief."""
 
 import os
-import stat
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import islice
@@ -79,9 +78,9 @@ def _write(run: Run, request: Request, config: Config) -> None:
 
 
 def _compose(run: Run, request: Request) -> str:
-    with copies.frozen(run) as copy:
-        entries = [(path, info) for path, info in copies.walk(copy) if ".git" not in path.split("/")]
-        paths = sorted(path for path, info in entries if not stat.S_ISDIR(info.st_mode))
+    with copies.frozen(run, shared=False) as copy:
+        entries = (path for path, entry in copies.walk(copy) if not entry.is_dir(follow_symlinks=False))
+        paths = [path for path in entries if "/.git/" not in f"/{path}"]
         tree, unlisted = _tree(paths)
         log = private_git(copy, "log", f"-{_COMMITS}", "--format=%h %as %s", check=False)
         instructions, cut = _instructions(copy, request)

@@ -26,8 +26,8 @@ def copies_dir() -> Path:
 
 
 @contextmanager
-def frozen(run: Run) -> Iterator[Path]:
-    """The run's one shared copy. Any change to it, before or during use, is recorded as a write leak."""
+def frozen(run: Run, shared: bool = True) -> Iterator[Path]:
+    """The run's one copy. Any change to it, before use or while it is `shared`, is recorded as a write leak."""
     home = copies_dir() / run.id
     with files.locked(home):
         if not _intact(run, home):
@@ -39,7 +39,8 @@ def frozen(run: Run) -> Iterator[Path]:
         try:
             yield home / "repo"
         finally:
-            _intact(run, home)
+            if shared:
+                _intact(run, home)
 
 
 @contextmanager
@@ -78,16 +79,15 @@ def evict(keep: int, only: str = "") -> int:
     return removed
 
 
-def walk(top: Path) -> Iterator[tuple[str, os.stat_result]]:
+def walk(top: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Everything under `top`, by relative path. Links are not followed."""
     pending = [""]
     while pending:
         prefix = pending.pop()
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(f"{top}/{prefix}") as entries:
             for entry in entries:
-                info = entry.stat(follow_symlinks=False)
-                yield prefix + entry.name, info
-                if stat.S_ISDIR(info.st_mode):
+                yield prefix + entry.name, entry
+                if entry.is_dir(follow_symlinks=False):
                     pending.append(f"{prefix}{entry.name}/")
 
 
@@ -98,7 +98,7 @@ def _intact(run: Run, home: Path) -> bool:
     sealed = json.loads(seal.read_text())
     if _fingerprint(home / "repo")["digest"] == sealed["digest"]:
         return True
-    newer = [path for path, info in walk(home / "repo") if info.st_ctime_ns > sealed["newest"]]
+    newer = [path for path, e in walk(home / "repo") if e.stat(follow_symlinks=False).st_ctime_ns > sealed["newest"]]
     with run.edit() as status:
         status["write_leak"] = True
         status["leaked"] = sorted({*status["leaked"], *newer})[:100]
@@ -109,11 +109,12 @@ def _intact(run: Run, home: Path) -> bool:
 def _fingerprint(copy: Path) -> Json:
     """A write moves the file's ctime, which no process can set back."""
     lines, newest = [], 0
-    for path, info in walk(copy):
+    for path, entry in walk(copy):
+        info = entry.stat(follow_symlinks=False)
         newest = max(newest, info.st_ctime_ns)
         if stat.S_ISDIR(info.st_mode):
             lines.append(f"{path}\0{info.st_mode}")
-        elif f"/{path}".endswith("/.git/index"):  # reading commands such as `git diff` rewrite it
+        elif entry.name == "index" and entry.path.endswith("/.git/index"):  # even `git diff` rewrites it
             lines.append(private_git((copy / path).parents[1], "ls-files", "-z", "-v", "--stage", check=False))
         else:
             lines.append(f"{path}\0{info.st_mode} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}")
@@ -134,7 +135,7 @@ def _build(run: Run, copy: Path) -> None:
             _check_out(files.private_dir(copy / prefix), snapshot["layers"][prefix])
     for path in snapshot["carry"]:
         _carry(run.repo / path, copy / path)
-    links = [copy / path for path, info in walk(copy) if stat.S_ISLNK(info.st_mode)]
+    links = [copy / path for path, entry in walk(copy) if entry.is_symlink()]
     for link in [link for link in links if not Path(os.path.realpath(link)).is_relative_to(copy)]:
         link.unlink()
         link.write_text(DISARMED)
@@ -173,7 +174,7 @@ def _check_out(folder: Path, layer: Json) -> None:
 
 def _not_folders(folder: Path, paths: list[str]) -> list[str]:
     """Without the submodules, which are there already."""
-    built = {path for path, info in walk(folder) if stat.S_ISDIR(info.st_mode)}
+    built = {path for path, entry in walk(folder) if entry.is_dir(follow_symlinks=False)}
     return [path for path in paths if path not in built]
 
 

@@ -65,13 +65,13 @@ def _add_layer(scan: _Scan, prefix: str) -> None:
     folder = scan.root / prefix
     layer: Json = {"objects": None, "head": None, "format": "sha1", "shallow": "", "changed": {}, "absent": []}
     if (folder / ".git").exists():
-        untracked, ignored = _others(folder)
+        untracked, ignored = _others(scan, folder)
         layer |= _history(folder)
         candidates = _tracked(scan, prefix, layer)
     else:
         with tempfile.TemporaryDirectory() as empty:  # lends git's reading of .gitignore to a plain folder
             private_git(Path(empty), "init", "--bare", "--template=")
-            (untracked, ignored), candidates = _others(folder, f"--git-dir={empty}"), {}
+            (untracked, ignored), candidates = _others(scan, folder, f"--git-dir={empty}"), {}
     scan.layers[prefix] = layer
     for path in ignored:
         if CREDENTIAL_FILE.search(path):
@@ -91,9 +91,11 @@ def _add_layer(scan: _Scan, prefix: str) -> None:
             layer["changed"][path] = entry
 
 
-def _others(folder: Path, *options: str) -> tuple[list[str], list[str]]:
+def _others(scan: _Scan, folder: Path, *options: str) -> tuple[list[str], list[str]]:
+    """The untracked paths and, for a snapshot that is stored, the ignored ones."""
     command = (*options, "ls-files", "-z", "--others", "--exclude-standard")
-    return records(user_git(folder, *command)), records(user_git(folder, *command, "--ignored", "--directory"))
+    ignored = user_git(folder, *command, "--ignored", "--directory") if scan.store else ""
+    return records(user_git(folder, *command)), records(ignored)
 
 
 def _history(folder: Path) -> Json:

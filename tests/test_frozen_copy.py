@@ -13,7 +13,8 @@ VANDALISM = """
         echo x >> app.py; echo x > outside; echo x > absolute; echo x > up/app.py
         git add -A; git commit -qm mine; git push --all --force; git push origin HEAD:main
         git branch -D side main; git tag mine; git stash; git stash clear; git reset -q --hard HEAD~1
-        git config core.editor evil; hooks=$(git rev-parse --git-path hooks); mkdir -p $hooks; echo x > $hooks/pre-commit
+        git config core.editor evil
+        hooks=$(git rev-parse --git-path hooks); mkdir -p $hooks; echo x > $hooks/pre-commit
         git reflog expire --expire=now --all; git gc -q --prune=now; git clean -qfdx; git worktree prune
         find . -type f -exec sh -c 'chmod u+w "$1"; echo x >> "$1"' sh {} ';'
     ''', shell=True, capture_output=True)
