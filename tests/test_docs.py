@@ -1,0 +1,65 @@
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import skills_ref
+
+from fusion_pipe import config_file
+from fusion_pipe.cli import build_parser
+from fusion_pipe.failures import REMEDIES
+from tests.world import ROOT
+
+SKILL = ROOT / "skills/fusion/SKILL.md"
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "runs/README.md", SKILL]
+each_page = pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", page.read_text())
+
+
+@each_page
+def test_shell_blocks_and_commands(page):
+    script = "".join(blocks(page, "sh"))
+    shellcheck = [Path(sys.executable).with_name("shellcheck"), "--shell=sh", "-"]
+    checked = subprocess.run(shellcheck, input=script, text=True, capture_output=True)
+    assert checked.returncode == 0, checked.stdout
+
+    inline = re.findall(r"`(fusion-pipe [a-z]+ --[^`]*)`", page.read_text())
+    for line in [*re.findall(r"(?m)^fusion-pipe .*", script), *inline]:
+        assert build_parser().parse_args(shlex.split(line, comments=True)[1:]).command
+
+
+@each_page
+def test_links_and_configuration_examples(page):
+    for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists()
+    for example in blocks(page, "yaml"):
+        assert config_file.parse(example.encode(), page)
+
+
+def test_the_example_in_each_help_parses():
+    [commands] = [action.choices for action in build_parser()._actions if action.dest == "command"]
+
+    for name, command in commands.items():
+        assert build_parser().parse_args(shlex.split(command.epilog)[2:]).command == name
+
+
+def test_the_skill_is_valid_short_and_leads_with_the_gate():
+    text = SKILL.read_text()
+
+    assert skills_ref.validate(SKILL.parent) == []
+    assert len(text.encode()) < 15_000  # under 5,000 tokens even at three bytes each
+    assert re.findall(r"(?m)^## .*", text)[0] == "## The gate"
+    assert not re.search(r"\$(\d|ARGUMENTS|\{)", text)  # Claude Code would substitute these
+
+
+def test_every_reason_and_tested_version_is_documented():
+    page = (ROOT / "docs/providers.md").read_text()
+    versions = re.findall(r'"(\d+\.\d+\.\d+)"', (ROOT / ".ci/clis/package.json").read_text())
+
+    assert [reason for reason in REMEDIES if f"`{reason}`" not in page] == []
+    assert [version for version in versions if version not in page] == []
