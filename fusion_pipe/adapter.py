@@ -1,20 +1,26 @@
 """`_run`: the one way that a model is called."""
 
+import json
 import os
 import re
 import shutil
 import time
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 import anyio
 
 from fusion_pipe import files, process
-from fusion_pipe.calls import Call, Launch, Output, Reply
+from fusion_pipe.calls import MAX_OUTPUT, Call, Launch, Output, Participant, Reply
 from fusion_pipe.failures import classify
 from fusion_pipe.providers import provider
 from fusion_pipe.redact import CREDENTIAL_VARIABLE, redact
 from fusion_pipe.replies import non_answer
 from fusion_pipe.text import one_line, plain
 
+BYTES_PER_TOKEN = 4
+_USUAL_REPLY = 8192  # tokens
 _POLL = 0.05
 _RETRY_DELAYS = (1, 2, 4)
 # The host's session and tokens, and what would point git at the user's repo.
@@ -29,24 +35,26 @@ _NEVER_INHERITED = re.compile(
 async def _run(call: Call) -> Reply:
     """Call a participant. A failure is a returned value; only cancellation and a failing disk raise."""
     if refused := refusal(call):
+        refused.called = False
         return refused
     prompt, redacted = redact(call.prompt)
-    launch = provider(call.participant.kind).launch(call)
-    env = _environment(launch)
+    call, module = replace(call, prompt=prompt), provider(call.participant.kind)
+    launch = module.launch(call) if module.launch else None
     began = time.monotonic()
     await process.released(call.work)
     reply = _salvage(call)
     if reply is None:
-        files.write(call.work / "stdin", launch.header + prompt)
         deadline = began + call.timeout
-        reply = await _attempt(call, launch, env, deadline)
+        attempt = partial(_spawn, call, launch, deadline) if launch else partial(_request, call, deadline)
+        reply = await attempt()
         for delay in _RETRY_DELAYS:
-            if reply.retry and time.monotonic() + delay < deadline:
-                await anyio.sleep(delay)
-                reply = await _attempt(call, launch, env, deadline)
+            if reply.retry and time.monotonic() + max(delay, reply.wait) < deadline:
+                await anyio.sleep(max(delay, reply.wait))
+                reply = await attempt()
         reply.seconds = round(time.monotonic() - began, 3)
     reply.redacted = redacted
-    secrets = {**os.environ, **env}
+    key = os.environ.get(call.participant.key_env or "", "")
+    secrets = {**os.environ, **(launch.env if launch else {}), "KEY": key}
     reply.text, reply.stdout, reply.stderr, detail = (
         redact(plain(text), secrets)[0] for text in (reply.text, reply.stdout, reply.stderr, reply.detail or "")
     )
@@ -56,12 +64,30 @@ async def _run(call: Call) -> Reply:
 
 def refusal(call: Call) -> Reply | None:
     """Why this call cannot be made. It costs nothing, so a round asks for everyone before it calls anyone."""
-    module = provider(call.participant.kind)
-    if (size := len(call.prompt.encode(errors="replace"))) > module.MAX_PROMPT:
-        return Reply(reason="too_large", detail=f"the prompt has {size:,} bytes; its limit is {module.MAX_PROMPT:,}")
+    participant, module = call.participant, provider(call.participant.kind)
+    program = module.cli.program if module.cli else next(iter(participant.command), None)
+    if program and not shutil.which(program):
+        return Reply(reason="not_installed", detail=f"{program} was not found")
+    if call.write and not module.spikes:
+        return Reply(reason="unable", detail="it has no confined way to run code")
+    if participant.roles and call.role not in (*participant.roles, "selftest"):
+        return Reply(reason="unable", detail=f"its `roles` do not include {call.role}")
+    if refused := module.refusal(call):
+        return refused
+    if (size := len(call.prompt.encode(errors="replace"))) > module.max_prompt:
+        return Reply(reason="too_large", detail=f"the prompt has {size:,} bytes; its limit is {module.max_prompt:,}")
+    context = participant.context or module.context(participant)
+    if context and (needed := size // BYTES_PER_TOKEN + module.overhead + reserved(participant, context)) > context:
+        detail = f"the prompt and the reply need about {needed:,} tokens; its context is {context:,}"
+        return Reply(reason="too_large", detail=detail)
     if call.block_secrets and (found := redact(call.prompt)[1]):
         return Reply(reason="secret", detail=f"the prompt holds {found} credential(s)")
-    return module.refusal(call)
+    return None
+
+
+def reserved(participant: Participant, context: int) -> int:
+    """The tokens kept free for the reply."""
+    return participant.max_tokens or min(_USUAL_REPLY, context // 4)
 
 
 def _environment(launch: Launch) -> dict[str, str]:
@@ -77,17 +103,35 @@ def _environment(launch: Launch) -> dict[str, str]:
 
 def _salvage(call: Call) -> Reply | None:
     """The answer, if the call finished but the pipe died before it could store it."""
-    streams = process.Streams(call.work)
-    reply = _read(call, streams) if streams.refresh() else None
-    return reply if reply and reply.reason is None else None
+    streams, kept = process.Streams(call.work), call.work / "reply.json"
+    reply = (
+        _read(call, streams) if streams.refresh() else Reply(**json.loads(kept.read_text())) if kept.exists() else None
+    )
+    return replace(reply, called=False) if reply and reply.reason is None else None
 
 
-async def _attempt(call: Call, launch: Launch, env: dict[str, str], deadline: float) -> Reply:
+async def _request(call: Call, deadline: float) -> Reply:
+    reply, request = Reply(), provider(call.participant.kind).request
+    assert request
+    with anyio.move_on_after(deadline - time.monotonic()) as scope:
+        await request(call, reply)
+    if scope.cancelled_caught:
+        return _timed_out(reply, call)
+    _judge(reply)
+    reply.exit = int(reply.reason is not None)
+    if reply.reason is None:
+        with suppress(OSError):  # the run's own disk may still have room
+            files.write_json(call.work / "reply.json", vars(reply))
+    return reply
+
+
+async def _spawn(call: Call, launch: Launch, deadline: float) -> Reply:
+    files.write(call.work / "stdin", launch.wrap(call.prompt))
     for name in ("exit", "stdout", "stderr"):
         (call.work / name).unlink(missing_ok=True)
     streams, reply, last_read = process.Streams(call.work), None, 0.0
     argv = [os.path.abspath(shutil.which(launch.argv[0]) or launch.argv[0]), *launch.argv[1:]]
-    async with process.started(argv, env, launch.cwd or call.repo, call.work) as keeper:
+    async with process.started(argv, _environment(launch), launch.cwd or call.repo, call.work) as keeper:
         with anyio.move_on_after(deadline - time.monotonic()):
             while reply is None:
                 with anyio.move_on_after(_POLL):
@@ -99,18 +143,20 @@ async def _attempt(call: Call, launch: Launch, env: dict[str, str], deadline: fl
                     reply, last_read = _read(call, streams), time.monotonic()
     if reply is None:
         streams.output.exit = -1  # lets the provider hand over whatever text came
-        partial = _read(call, streams)
-        assert partial is not None
-        reply, reply.exit, reply.retry = partial, None, False
-        reply.reason, reply.detail = "timeout", f"no answer within {call.timeout:g} s"
+        return _timed_out(_read(call, streams) or Reply(), call)
     return reply
+
+
+def _timed_out(reply: Reply, call: Call) -> Reply:
+    reply.exit, reply.retry = None, False
+    return reply.failed("timeout", f"no answer within {round(call.timeout, 1):g} s")
 
 
 def _read(call: Call, streams: process.Streams) -> Reply | None:
     """The outcome, as soon as the output settles it."""
     output = streams.output
     if streams.overflowed:
-        detail, start = f"over {process.MAX_OUTPUT:,} bytes of output", output.stdout[:100_000]
+        detail, start = f"over {MAX_OUTPUT:,} bytes of output", output.stdout[:100_000]
         return Reply(reason="output_limit", detail=detail, stdout=start.decode(errors="replace"))
     try:
         reply = provider(call.participant.kind).read(output, call.participant)
@@ -118,15 +164,17 @@ def _read(call: Call, streams: process.Streams) -> Reply | None:
         reply = Reply(reason="failed", detail=f"output of an unknown shape ({error!r})")
     if reply is None and output.exit is None:
         return None
-    return _judged(reply or Reply(reason="failed"), output)
+    return _explained(reply or Reply(reason="failed"), output)
 
 
-def _judged(reply: Reply, output: Output) -> Reply:
-    reply.stdout, reply.stderr = output.stdout.decode(errors="replace"), output.errors
+def _judge(reply: Reply) -> None:
     if reply.reason is None and (problem := non_answer(plain(reply.text))):
-        reply.reason, reply.detail = problem, reply.text
-        if problem == "error_text":
-            reply.reason = classify(reply.text, problem)
+        reply.failed(classify(reply.text, problem) if problem == "error_text" else problem, reply.text)
+
+
+def _explained(reply: Reply, output: Output) -> Reply:
+    reply.stdout, reply.stderr = output.stdout.decode(errors="replace"), output.errors
+    _judge(reply)
     if reply.reason == "failed" and not reply.detail:
         said = reply.stderr.strip() or reply.stdout.strip()
         lines = [line for line in said[-20_000:].splitlines() if classify(line) != "failed"]

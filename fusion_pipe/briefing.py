@@ -1,7 +1,10 @@
 """Starting a run: freezing the repo and writing the brief."""
 
 import os
+import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -60,6 +63,20 @@ def start(request: Request, folder: str | None, repo: Path, config: Config) -> R
     for line in _left_out(frozen["left_out"]):
         note(f"Left out of the copy. {line}")
     return run
+
+
+@contextmanager
+def scratch_run(request: Request, repo: Path, config: Config) -> Iterator[Run]:
+    """A run that leaves nothing behind."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = start(request, folder, repo, config)
+        entry = runs.registry(repo) / run.id
+        entry.unlink()  # at once, so that no other command takes it for the latest
+        try:
+            yield run
+        finally:
+            copies.evict(0, only=run.id)
+            files.remove(run.work)
 
 
 def _write(run: Run, request: Request, config: Config) -> None:

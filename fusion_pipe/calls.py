@@ -1,11 +1,17 @@
 """What passes between the rounds, the adapter and the providers."""
 
 import json
+import os
 import re
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Self
 
 from fusion_pipe.files import Json
+
+MAX_OUTPUT = 32_000_000  # bytes from one call
 
 
 @dataclass(frozen=True)
@@ -15,19 +21,43 @@ class Participant:
     family: str
     model: str | None = None
     effort: str | None = None
+    quota: str = ""  # those with the same one run out together
+    backup: "Participant | None" = None
+    # The rest is as in docs/configuration.md.
     command: tuple[str, ...] = ()
+    url: str | None = None
+    key_env: str | None = None
+    timeout: float | None = None
+    context: int | None = None
+    max_tokens: int | None = None
+    max_tokens_field: str = "max_tokens"
+    roles: tuple[str, ...] = ()
+    compound: bool = False
+
+
+class Pool(AsyncExitStack):
+    """What the calls of one round share, closed when they are done."""
+
+    session: Any = None
 
 
 @dataclass(frozen=True)
 class Call:
     participant: Participant
     prompt: str
-    repo: Path  # the working directory
-    work: Path  # for the call's own files; an answer that an interrupted call left here is used again
+    role: str
     timeout: float
-    write: bool = False  # a spike: `repo` and its parent folder are throwaway
-    hidden: tuple[Path, ...] = ()  # not to be read, where the CLI can enforce that
     block_secrets: bool = False
+    web_search: bool = False
+    repo: Path = Path(os.devnull)  # the working directory; for a spike, its parent folder is throwaway too
+    work: Path = Path(os.devnull)  # for the call's own files; an answer that an interrupted call left here is reused
+    hidden: tuple[Path, ...] = ()  # not to be read, where that can be enforced
+    protected: tuple[Path, ...] = ()  # to be read, but never written
+    pool: Pool = field(default_factory=Pool)
+
+    @property
+    def write(self) -> bool:
+        return self.role == "spike"
 
 
 @dataclass(frozen=True)
@@ -36,7 +66,7 @@ class Launch:
     env: dict[str, str] = field(default_factory=dict)
     keys: str = ".*"  # a pattern for the credential variables that the program may inherit
     cwd: Path | None = None
-    header: str = ""  # goes before the prompt
+    wrap: Callable[[str], str] = str  # from the prompt to stdin
 
 
 @dataclass
@@ -45,6 +75,8 @@ class Reply:
     reason: str | None = None  # a key of failures.REMEDIES; None means answered
     detail: str | None = None
     retry: bool = False  # a passing failure that the program did not retry itself
+    wait: float = 0  # seconds that the provider asked for before that
+    called: bool = True  # False if nothing new was spent
     exit: int | None = None
     model: str | None = None
     tokens: dict[str, int] | None = None
@@ -53,6 +85,10 @@ class Reply:
     redacted: int = 0
     stdout: str = ""
     stderr: str = ""
+
+    def failed(self, reason: str, detail: str | None = None) -> Self:
+        self.reason, self.detail = reason, detail
+        return self
 
     @property
     def status(self) -> str:

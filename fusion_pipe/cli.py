@@ -39,6 +39,9 @@ def build_parser() -> argparse.ArgumentParser:
             sub.add_argument("--timeout", metavar="SECONDS", help="for each call (default: 1800)")
         if calls and run:
             sub.add_argument("--detach", action="store_true", help="go on in the background, and exit 4")
+            sub.add_argument("--dry-run", action="store_true", help="show the calls, and make none")
+            for cap in ("calls", "seconds", "dollars"):
+                sub.add_argument(f"--max-{cap}", metavar="N", help=f"cap the whole run's {cap}")
         return sub
 
     sub = command("brief", "Start a run: freeze the repo and write brief.md.", '"Add rate limits" --file api.py')
@@ -54,7 +57,7 @@ def build_parser() -> argparse.ArgumentParser:
     source = sub.add_mutually_exclusive_group()
     source.add_argument("--task", metavar="TEXT", help="start a run with this task")
     source.add_argument("--prompt", metavar="FILE", help="send this file in place of the template and the brief")
-    sub.add_argument("--dry-run", action="store_true", help="show who would be called, and call nobody")
+    sub.add_argument("--web-search", action="store_true", help="for those who have it")
 
     sub = command("cross", "Each author checks another's draft, authors unnamed.", "--all", calls=True)
     sub.add_argument("--all", action="store_true", help="everyone checks every other draft")
@@ -96,6 +99,12 @@ def build_parser() -> argparse.ArgumentParser:
 
     sub = command("selftest", "Make one real call that must read a file.", "codex", run=False, calls=True)
     sub.add_argument("participant", metavar="PARTICIPANT")
+
+    sub = command("doctor", "Check the CLIs, the skill and the configuration.", "--live", run=False, calls=True)
+    sub.add_argument("--live", action="store_true", help="also selftest the roster, all at once: one real call each")
+    sub.add_argument("--panel", metavar="NAME", help="check this panel in place of the usual roster")
+
+    command("panels", "List the panels: members, what is usable here, and cost.", "--json", run=False)
 
     sub = command("install", "Install the skill for Claude Code and Codex.", "--codex-rule", run=False)
     sub.add_argument("--codex-rule", action="store_true", help="let Codex run the playbook's commands unsandboxed")

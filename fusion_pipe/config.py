@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fusion_pipe import files
-from fusion_pipe.config_file import parse, seconds
+from fusion_pipe.config_file import number, parse
 from fusion_pipe.errors import FusionError
 from fusion_pipe.files import Json
 from fusion_pipe.text import listed, note
@@ -22,6 +22,8 @@ _MAX_UNTRUSTED_MEMBERS = 4
 class Config:
     timeout: float
     secrets: str
+    budget: Json
+    timeout_binds: bool = False  # it also overrides a participant's own
     roster: list[str] = field(default_factory=list)
     panel: str | None = None
     carry: list[str] = field(default_factory=list)
@@ -44,7 +46,7 @@ def load(repo: Path, timeout: str | None = None) -> Config:
         _merge(merged, layer if is_trusted(repo, content) else _harmless(layer, merged))
     for where, value in (("FUSION_TIMEOUT", os.environ.get("FUSION_TIMEOUT")), ("--timeout", timeout)):
         if value:
-            merged["timeout"] = seconds(value, where)
+            merged |= {"timeout": number(value, where), "timeout_binds": True}
     return Config(**merged)
 
 
@@ -77,7 +79,11 @@ def _merge(merged: Json, layer: Json) -> None:
 def _harmless(layer: Json, own: Json) -> Json:
     """The part of an untrusted file that only picks among the user's participants or tightens a limit."""
     panels = own.get("panels", {})
-    known = {*own.get("participants", ()), *own.get("roster", ()), *(m for p in panels.values() for m in p["members"])}
+    known = {
+        *own.get("participants", ()),
+        *own.get("roster", ()),
+        *(m["name"] for p in panels.values() for m in p["members"]),
+    }
 
     def safe(members: list[str]) -> bool:
         familiar = all(member in known or _HARMLESS_MEMBER.fullmatch(member) for member in members)
@@ -86,7 +92,11 @@ def _harmless(layer: Json, own: Json) -> Json:
     picked = {
         name: panel
         for name, panel in layer.get("panels", {}).items()
-        if name not in panels and panel.keys() == {"members"} and safe(panel["members"])
+        if name not in panels
+        and all(member.keys() == {"name"} for member in panel["members"])
+        and safe([member["name"] for member in panel["members"]])
+        and safe([panel.get("judge", "claude")])
+        and "template" not in panel
     }
     allowed = {
         "roster": safe(layer.get("roster", [])),
@@ -95,6 +105,9 @@ def _harmless(layer: Json, own: Json) -> Json:
         "secrets": layer.get("secrets") in ("block", own["secrets"]),
     }
     kept = {key: value for key, value in layer.items() if allowed.get(key)} | {"panels": picked}
+    kept["budget"] = {
+        cap: most for cap, most in layer.get("budget", {}).items() if most <= own["budget"].get(cap, most)
+    }
     if ignored := [key for key, value in layer.items() if value and kept.get(key) != value]:
         note(f"{REPO_FILE} is not trusted; ignoring its {listed(ignored, 9)}. If it is yours: fusion-pipe trust")
     return kept

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ import yaml
 from fusion_pipe import files
 from fusion_pipe.errors import FusionError, unknown
 from fusion_pipe.files import Json
-from fusion_pipe.providers import PROVIDERS
+from fusion_pipe.providers import CONFIGURED, PROVIDERS
 
-_RESERVED = (*PROVIDERS, "deepseek", "self")
+_RESERVED = {*PROVIDERS, "deepseek", "self"} - {*CONFIGURED}
 
 
 class _Loader(yaml.BaseLoader):
@@ -42,8 +43,9 @@ def parse(content: bytes, path: Path) -> Json:
     for name, entry in layer.get("participants", {}).items():
         if name.lower() in _RESERVED or re.search(r"[:@#,\s]|^-|^$", name):
             raise FusionError(f"{path}: rename the participant '{name}': it is built in, or has : @ # , or a space.")
-        if "command" in entry and "/" in entry["command"][0]:  # not relative to wherever the pipe is started
-            entry["command"] = [str(path.parent / os.path.expanduser(entry["command"][0])), *entry["command"][1:]]
+        for key in entry.keys() & {"command", "acp"}:
+            if "/" in entry[key][0]:  # not relative to wherever the pipe is started
+                entry[key] = [str(path.parent / os.path.expanduser(entry[key][0])), *entry[key][1:]]
     return layer
 
 
@@ -69,20 +71,29 @@ def _globs(value: Any, where: str) -> list[str]:
     return list(value)
 
 
-def seconds(value: Any, where: str) -> float:
+def number(value: Any, where: str, zero: bool = False) -> float:
     try:
-        number = float(_word(value, where))
+        parsed = float(_word(value, where))
     except ValueError:
-        number = 0
-    if not 0 < number < math.inf:
-        raise FusionError(f"{where} must be a number of seconds above 0, not '{value}'.")
-    return number
+        parsed = -1
+    if not (0 < parsed < math.inf or (zero and parsed == 0)):
+        raise FusionError(f"{where} must be a number above 0, with no unit, not '{value}'.")
+    return parsed
 
 
-def _secrets(value: Any, where: str) -> str:
-    if (choice := _word(value, where).lower()) not in ("redact", "block"):
-        raise unknown(f"value of {where}", value, ("redact", "block"))
-    return choice
+def count(value: Any, where: str) -> int:
+    if not number(value, where).is_integer():
+        raise FusionError(f"{where} must be a whole number, not '{value}'.")
+    return int(number(value, where))
+
+
+def _choice(*choices: str) -> _Check:
+    def check(value: Any, where: str) -> str:
+        if _word(value, where).lower() not in choices:
+            raise unknown(f"value of {where}", value, choices)
+        return str(value).lower()
+
+    return check
 
 
 def _mapping(value: Any, where: str) -> Json:
@@ -101,22 +112,78 @@ def _record(keys: dict[str, _Check], *one_of: str) -> Callable[[Any, str], Json]
         for key in given.keys() - keys.keys():
             raise unknown(f"key in {where}" if where else "key", key, keys)
         set_keys = [key for key in given if given[key] not in ("", "~", "null", [])]
-        if one_of and not set(one_of) & set(set_keys):
-            raise FusionError(f"{where} needs `{one_of[0]}`.")
+        if one_of and len(set(one_of) & set(set_keys)) != 1:
+            raise FusionError(
+                f"{where} needs {' or '.join(f'`{key}`' for key in one_of)}{', and only one' * (len(one_of) > 1)}."
+            )
         return {key: keys[key](given[key], f"{where}.{key}".lstrip(".")) for key in set_keys}
 
     return check
 
 
-_PARTICIPANT: dict[str, _Check] = {"command": _words, "url": _word, "model": _word, "family": _word, "key_env": _word}
+def _member(value: Any, where: str) -> Json:
+    return {"name": value} if isinstance(value, str) else _record({"name": _word, **_OPTIONS}, "name")(value, where)
+
+
+def _members(value: Any, where: str) -> list[Json]:
+    if not isinstance(value, list):
+        raise FusionError(f"{where} must be a list, such as [claude, codex].")
+    return [_member(item, where) for item in value]
+
+
+def _url(value: Any, where: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", _word(value, where), re.I):
+        raise FusionError(
+            f"{where} must be like http://127.0.0.1:8000/v1, with no login in it. Use `key_env` for that."
+        )
+    return str(value)
+
+
+def _variable(value: Any, where: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", _word(value, where)):
+        raise FusionError(f"{where} must be the name of an environment variable, in capitals, and not the key itself.")
+    return str(value)
+
+
+def _roles(value: Any, where: str) -> list[str]:
+    return [role.lower() for role in _words(value, where)]
+
+
+_OPTIONS: dict[str, _Check] = {
+    "effort": _word,
+    "timeout": number,
+    "max_tokens": count,
+    "context": count,
+    "backup": _word,
+}
+_PARTICIPANT: dict[str, _Check] = _OPTIONS | {
+    "command": _words,
+    "acp": _words,
+    "url": _url,
+    "model": _word,
+    "family": _word,
+    "key_env": _variable,
+    "quota": _word,
+    "roles": _roles,
+    "compound": lambda value, where: _choice("true", "yes", "false", "no")(value, where) in ("true", "yes"),
+    "max_tokens_field": _choice("max_tokens", "max_completion_tokens"),
+}
+_PANEL: dict[str, _Check] = {
+    "members": _members,
+    "judge": _word,
+    "template": _word,
+    "estimate": partial(number, zero=True),
+}
+BUDGET: dict[str, _Check] = {"calls": count, "seconds": number, "dollars": number}
 _KEYS: dict[str, _Check] = {
-    "timeout": seconds,
-    "secrets": _secrets,
+    "timeout": number,
+    "budget": _record(BUDGET),
+    "secrets": _choice("redact", "block"),
     "roster": _words,
     "panel": _word,
     "carry": _globs,
     "models": _named(_word),
-    "participants": _named(_record(_PARTICIPANT, "command", "url")),
-    "panels": _named(_record({"members": _words, "judge": _word, "template": _word}, "members")),
+    "participants": _named(_record(_PARTICIPANT, *CONFIGURED)),
+    "panels": _named(_record(_PANEL, "members")),
     "checks": _named(_words),
 }

@@ -153,8 +153,10 @@ def _restore(file: Path, mode: str, content: bytes) -> None:
 def _check_out(folder: Path, layer: Json) -> None:
     """A new repo that reads the user's objects. Git never writes to or deletes from such an alternate."""
     private_git(folder, "init", "--template=", f"--object-format={layer['format']}")
-    quoted = "".join(f"\\{byte:03o}" for byte in os.fsencode(layer["objects"]))
-    files.write(folder / ".git/objects/info/alternates", f'"{quoted}"\n')
+    objects = os.fsencode(layer["objects"])
+    if b"\n" in objects:  # quoted only then: git reads that form, and other tools do not
+        objects = b'"%s"' % b"".join(b"\\%03o" % byte for byte in objects)
+    files.write(folder / ".git/objects/info/alternates", objects + b"\n")
     files.write(folder / ".git/info/attributes", "* -filter\n")
     if layer["shallow"]:
         files.write(folder / ".git/shallow", layer["shallow"])

@@ -1,5 +1,6 @@
 """The parts of status.json that follow from its calls: who answered, how much that covers, and the votes."""
 
+from fusion_pipe import budget
 from fusion_pipe.files import Json
 from fusion_pipe.replies import MISSING
 
@@ -33,21 +34,25 @@ def summarise(status: Json) -> None:
         status["participants"][call["participant"]] = facts
     status["coverage"] = _coverage(status["roster"], latest)
     status["votes"] = _votes(status, latest.get("vote"))
+    status["totals"] = budget.totals(status)
 
 
 def _coverage(roster: Json, latest: dict[str, Json]) -> Json:
     absent: dict[str, str] = {}
     for round_ in sorted(latest.values(), key=lambda round_: round_["role"] == "cross"):
-        calls = calls_of(round_)
-        for name in roster.keys() - absent.keys():
-            own = [call for call in calls if call["participant"] == name]
-            failed = [call for call in own or round_["calls"] if call["participant"] == name and call["status"] != "ok"]
-            if failed or not own:
-                absent[name] = (failed[-1]["reason"] or failed[-1]["status"]) if failed else "left out"
-    present = [name for name in roster if name not in absent]
-    families = len({roster[name]["family"] for name in present})
+        failed = {call["participant"]: call for call in calls_of(round_) if call["status"] != "ok"}
+        earlier = {call["participant"]: call for call in round_["calls"] if call["status"] != "ok"}
+        for name in roster.keys() - {call["participant"] for call in answers_of(round_)} | failed.keys():
+            call = failed.get(name) or earlier.get(name)
+            absent.setdefault(name, call["reason"] or call["status"] if call else "left out")
+    present = roster.keys() - absent.keys()
+    # A backup's family is its own, so count the families of whoever really answered, in the round that had fewest.
+    answered = ([call for call in answers_of(round_) if call["participant"] in present] for round_ in latest.values())
+    families = min(
+        (len({c.get("family") or roster[c["participant"]]["family"] for c in calls}) for calls in answered), default=0
+    )
     reasons = [f"{name}: {absent[name]}" for name in roster if name in absent]
-    if len({member["family"] for member in roster.values()}) < 2:
+    if families < 2 and (not absent or len({member["family"] for member in roster.values()}) < 2):
         reasons.append("one family" if roster else "nobody was asked")
     return {
         "requested": len(roster),
@@ -62,14 +67,15 @@ def _votes(status: Json, latest: Json | None) -> Json:
     if latest is None:
         return {"plan": None, "by": {}, "standing": {}}
     cast = {call["participant"]: call["verdict"] for call in answers_of(latest)}
-    # Only the objector's own later accept lifts an objection: not its absence, and not its abstention.
+    # Only the objector's own later accept lifts an objection: not its absence, its abstention or its backup.
     standing: dict[str, str] = {}
     for round_ in sorted(status["rounds"].values(), key=lambda round_: round_["turn"]):
         for call in answers_of(round_) if round_["role"] == "vote" else []:
+            voter = call.get("stand_in") or call["participant"]
             if call["verdict"] == "object":
-                standing[call["participant"]] = call["answer"]
+                standing[voter] = call["answer"]
             elif call["verdict"] == "accept":
-                standing.pop(call["participant"], None)
+                standing.pop(voter, None)
     return {
         "plan": latest["plan"],
         "by": {name: cast.get(name, MISSING) for name in status["roster"]},

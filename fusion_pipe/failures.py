@@ -3,7 +3,7 @@
 import re
 
 REMEDIES = {
-    "auth": "Log in to that CLI again, or mend its API key.",
+    "auth": "Log in again, or set a valid API key.",
     "quota": "Go on without it, degraded, or repeat the command once the quota has reset.",
     "rate_limit": "Wait a minute, then repeat the command.",
     "server": "The provider is failing. Repeat the command later.",
@@ -20,11 +20,12 @@ REMEDIES = {
     "sandbox": "The sandbox does not work here. On Linux, install bubblewrap and socat and allow user namespaces.",
     "unconfined": "The CLI ignored its restrictions. Install the version in docs/providers.md.",
     "flag_rejected": "The CLI no longer takes a flag that keeps it safe. Install the version in docs/providers.md.",
-    "too_large": "Shorten the prompt, or name fewer files.",
+    "too_large": "Shorten the prompt or name fewer files; or set its `context`, if that is larger.",
     "output_limit": "The program printed more than the limit. Run it by hand to see why.",
     "secret": "Take the credential out, or set `secrets: redact`.",
     "not_installed": "Install the program, or put it on PATH.",
     "unable": "Choose another participant for this step.",
+    "budget": "Raise the cap with --max-calls, --max-seconds or --max-dollars, if the user agrees.",
     "timeout": "Repeat the command with a larger --timeout.",
     "cancelled": "Repeat the command; only who is missing is called.",
     "runner_died": "The pipe was stopped. Repeat the command; only who is missing is called.",
@@ -33,19 +34,22 @@ REMEDIES = {
 
 # The first match wins: a spent quota is also a 429.
 _SIGNS = {
-    "flag_rejected": r"unknown (option|argument|feature|configuration field)|unexpected argument|"
-    r"unrecognized (option|argument)|option .{0,80} is invalid|invalid value .{0,80} for|error loading config",
+    "flag_rejected": r"flag provided but not defined|unknown (option|argument|feature|configuration field)|"
+    r"unexpected argument|unrecognized (option|argument)|option .{0,80} is invalid|"
+    r"invalid value .{0,80} for|error loading config",
     "sandbox": r"sandbox required|^bwrap: |sandbox-exec: ",
     "quota": r"quota|usage limit|hit your .{0,20}limit|credit balance|insufficient.(balance|credits|funds)|billing|"
     r"(status|code|error|http)\W{1,3}402\b",
-    "auth": r"(status|code|error|http)\W{1,3}40[13]\b|unauthori[sz]ed|authenticat|not logged in|/login|api.?key|"
-    r"(refresh|access) token",
     "unknown_model": r"model.?not.?found|unknown model|model\b.{0,120}(not exist|not found|not supported)|"
     r"issue with the selected model",
+    "auth": r"(status|code|error|http)\W{1,3}40[13]\b|unauthori[sz]ed|authenticat|not logged in|/login|api.?key|"
+    r"(refresh|access) token|auth method|ineligibletier|not signed in",
     "too_large": r"prompt is too long|context.(length|window)|exceeds the maximum length",
-    "truncated": r"max_output_tokens|output token maximum",
+    "truncated": r"max_output_tokens|output token maximum|max_tokens_truncation",
+    "empty": r"empty (response|reply)|response was empty",
     "rate_limit": r"\b429\b|rate.?limit|too many requests",
-    "connection": r"connection (refused|failed|error)|(unable to|cannot) connect|econnrefused|enotfound",
+    "connection": r"connection (refused|failed|error)|(unable to|cannot) connect|econnrefused|enotfound|"
+    r"fetch failed|error sending request",
     "server": r"(status|code|error|http)\W{1,3}5\d\d\b|server error|overloaded|high demand|service unavailable",
 }
 

@@ -38,25 +38,14 @@ def require_outside_sandbox() -> None:
         ) from error
 
 
-def hidden_paths(run: Run, copy: Path) -> tuple[Path, ...]:
-    """Siblings' drafts, transcripts that may quote them, and the usual homes of credentials."""
-    snapshot, home = run.snapshot(), Path.home()
-    claude, codex = files.user_dir("CLAUDE_CONFIG_DIR", ".claude"), files.user_dir("CODEX_HOME", ".codex")
+@cache
+def guarded_paths(run: Run) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
+    """What participants must not read: siblings' drafts and the repo's credentials. And what they must not write."""
+    snapshot = run.snapshot()
     left_out = [run.repo / path for path, why in snapshot["left_out"].items() if why == "credentials"]
-    wanted = [
-        run.path,
-        run.repo / "runs",
-        files.private_dir(run.work.parent),
-        *(claude / name for name in ("projects", ".credentials.json", "settings.json")),
-        *(codex / name for name in ("sessions", "auth.json", "config.toml")),
-        files.user_dir("XDG_DATA_HOME", ".local/share") / "opencode/auth.json",
-        files.user_dir("XDG_CONFIG_HOME", ".config") / "opencode",
-        *(home / name for name in (".ssh", ".aws", ".gnupg", ".kube", ".netrc", ".git-credentials", ".config/gh")),
-        *left_out[:_MOST_HIDDEN_FILES],
-    ]
-    needed = [copy, *(Path(layer["objects"]) for layer in snapshot["layers"].values() if layer["objects"])]
+    wanted = [run.path, run.repo / "runs", files.private_dir(run.work.parent), *left_out[:_MOST_HIDDEN_FILES]]
     # A repo's own link could aim a deny anywhere.
-    plain = [path for path in wanted if not (path.is_relative_to(run.repo) and path.resolve() != path)]
-    paths = {path.resolve() for path in plain if path.exists() and str(path).isprintable()}
-    paths = {path for path in paths if not any(other.is_relative_to(path) for other in needed)}
-    return tuple(sorted(path for path in paths if not paths.intersection(path.parents)))
+    hidden = {path for path in wanted if path.exists() and path.resolve() == path and str(path).isprintable()}
+    git_dirs = [Path(layer["objects"]).parent for layer in snapshot["layers"].values() if layer["objects"]]
+    protected = (run.repo, *git_dirs, files.cache_dir(), files.state_dir().resolve())
+    return tuple(sorted(path for path in hidden if not hidden.intersection(path.parents))), protected

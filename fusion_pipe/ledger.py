@@ -1,14 +1,17 @@
 """Writing rounds and their calls into a run. Nothing that was written is ever overwritten."""
 
+import time
 from dataclasses import dataclass, field
 
-from fusion_pipe import coverage, files, replies
-from fusion_pipe.calls import Participant, Reply
+from fusion_pipe import budget, coverage, files, replies
+from fusion_pipe.calls import Call, Participant, Reply
 from fusion_pipe.errors import RUNNING, FusionError
 from fusion_pipe.files import Json
 from fusion_pipe.redact import redact
 from fusion_pipe.runs import Run, now
-from fusion_pipe.text import slug, unique
+from fusion_pipe.text import note, slug, unique
+
+_PINNED = ("family", "model", "effort", "quota", "compound", "timeout", "max_tokens", "context")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Round:
     key: str  # the same key is the same round, whose answers are not bought again
     seats: list[Seat]
     facts: Json = field(default_factory=dict)
+    web_search: bool = False
 
     @property
     def is_spike(self) -> bool:
@@ -40,7 +44,14 @@ def unanswered(status: Json, round_: Round) -> list[Seat]:
     return [seat for seat in round_.seats if (seat.participant.name, seat.of) not in done]
 
 
-def open_round(run: Run, round_: Round, token: str) -> tuple[str, dict[str, Seat]]:
+def is_exhausted(status: Json, round_: Round, seat: Seat) -> bool:
+    """Whether its quota ran out earlier in the run. Repeating a command is the user's way to say that it is back."""
+    name = name_of(status, round_.role, round_.key)
+    tried = name and any(call["participant"] == seat.participant.name for call in status["rounds"][name]["calls"])
+    return seat.participant.quota in status.get("exhausted", ()) and not tried
+
+
+def open_round(run: Run, round_: Round, token: str, caps: Json) -> tuple[str, dict[str, Seat]]:
     """Mark the unanswered seats as running under this runner. Returns the round's name, and them by file name."""
     with run.edit() as status:
         rounds = status["rounds"]
@@ -49,6 +60,9 @@ def open_round(run: Run, round_: Round, token: str) -> tuple[str, dict[str, Seat
             if busy == name or not (round_.is_spike or rounds[busy]["role"] == "spike"):
                 raise FusionError(f"{busy} is still running. Wait with `status --wait`, or `cancel` it.", RUNNING)
         seats = unanswered(status, round_)
+        skipped = [seat for seat in seats if is_exhausted(status, round_, seat)]
+        paid = [seat.participant.name for seat in seats if seat not in skipped and seat.participant.kind != "self"]
+        budget.require(status, caps, paid)
         turn = max((kept["turn"] for kept in rounds.values()), default=0) + 1
         kept = rounds.setdefault(name, {"role": round_.role, "key": round_.key, "asked": [], "calls": []})
         for call in coverage.answers_of(kept):
@@ -56,20 +70,46 @@ def open_round(run: Run, round_: Round, token: str) -> tuple[str, dict[str, Seat
         kept |= {**round_.facts, "turn": turn, "asked": [call["seat"] for call in coverage.answers_of(kept)]}
         if not round_.is_spike:
             _pin(status["roster"], [seat.participant for seat in seats])
-        pending, prompts = {}, dict[str, Json]()
+        pending = {}
         for seat in seats:
             stem = _file_name(status, kept, seat)
             pending[stem] = seat
-            if seat.prompt not in prompts:
-                prompts[seat.prompt] = _store_prompt(run, seat.prompt)
             kept["asked"].append(stem)
-            kept["calls"].append(_new_call(stem, seat) | prompts[seat.prompt])
+            kept["calls"].append(_new_call(stem, seat.participant, seat.of) | {"called": seat not in skipped})
+        if paid:
+            status.setdefault("spans", {})[token] = [time.time()]
         status["latest"] = sorted({name, *(status["latest"] if status["running"] else ())})
         status["running"][token] = name
     return name, pending
 
 
-def close_call(run: Run, name: str, stem: str, reply: Reply) -> Json:
+def open_backup(run: Run, name: str, stem: str, backup: Participant, caps: Json) -> bool:
+    """Seat the backup where a call has just failed, unless its quota or the run's budget is gone."""
+    with run.edit() as status:
+        calls = status["rounds"][name]["calls"]
+        failed = [call for call in calls if call["seat"] == stem][-1]
+        if backup.quota in status.get("exhausted", ()) and backup.quota == failed["quota"]:
+            return False
+        if problem := budget.shortfall(status, caps, [backup.name]):
+            note(f"{backup.name} cannot stand in: {problem}.")
+            return False
+        calls.append(
+            _new_call(stem, backup, failed["of"]) | {"participant": failed["participant"], "stand_in": backup.name}
+        )
+    return True
+
+
+def note_prompts(run: Run, name: str, placed: dict[str, tuple[Call, list[str] | None]]) -> None:
+    """Keep what each of these seats is about to be sent."""
+    stored = {prompt: _store_prompt(run, prompt) for prompt in {call.prompt for call, _ in placed.values()}}
+    with run.edit() as status:
+        for kept in coverage.calls_of(status["rounds"][name]):
+            if kept["seat"] in placed:
+                call, saw = placed[kept["seat"]]
+                kept |= stored[call.prompt] | {"saw": saw, "web_search": call.web_search}
+
+
+def close_call(run: Run, name: str, stem: str, reply: Reply) -> None:
     with run.edit() as status:
         round_ = status["rounds"][name]
         attempts = [call for call in round_["calls"] if call["seat"] == stem]
@@ -83,7 +123,7 @@ def close_call(run: Run, name: str, stem: str, reply: Reply) -> Json:
             call["answer"] = f"{'spikes' if round_['role'] == 'spike' else name}/{stem}.md"
             call["answer_sha256"] = files.sha256(reply.text)
             files.write(run.path / call["answer"], reply.text)
-            if round_["role"] != "spike":
+            if round_["role"] != "spike" and not call["stand_in"]:
                 status["roster"][call["participant"]]["answered"] = True
         elif reply.text.strip():
             call["partial"] = f"{raw}.txt"
@@ -94,8 +134,12 @@ def close_call(run: Run, name: str, stem: str, reply: Reply) -> Json:
         call |= {
             key: getattr(reply, key) for key in ("status", "reason", "detail", "exit", "seconds", "tokens", "cost")
         }
-        call["observed_model"] = reply.model
-    return call
+        call |= {"observed_model": reply.model, "called": reply.called}
+        if reply.reason in (None, "quota") and call["quota"]:
+            others = {*status.get("exhausted", ())} - {call["quota"]}
+            status["exhausted"] = sorted(others | {call["quota"]} if reply.reason else others)
+    if reply.reason is None and reply.called and round_["role"] not in ("spike", "selftest"):
+        budget.remember(call["stand_in"] or call["participant"], reply.cost)
 
 
 def _pin(roster: Json, participants: list[Participant]) -> None:
@@ -104,7 +148,9 @@ def _pin(roster: Json, participants: list[Participant]) -> None:
             free = unique(slug(member.name), (other["slug"] for other in roster.values()))
             roster[member.name] = {"slug": free, "answered": False}
         if not roster[member.name]["answered"]:
-            roster[member.name] |= {"family": member.family, "model": member.model, "effort": member.effort}
+            roster[member.name] |= {key: getattr(member, key) for key in _PINNED} | {
+                "backup": member.backup and member.backup.name
+            }
 
 
 def _file_name(status: Json, kept: Json, seat: Seat) -> str:
@@ -122,23 +168,22 @@ def _store_prompt(run: Run, prompt: str) -> Json:
     sent, redacted = redact(prompt)
     content = sent.encode(errors="replace")
     sha256 = files.sha256(content)
-    name = f"prompts/{sha256[:16]}.md" if content else None
-    if name:
-        files.write(run.path / name, content)
-    return {"prompt": name, "prompt_sha256": sha256 if name else None, "redacted": redacted}
+    files.write(run.path / f"prompts/{sha256[:16]}.md", content)
+    return {"prompt": f"prompts/{sha256[:16]}.md", "prompt_sha256": sha256, "redacted": redacted}
 
 
-def _new_call(stem: str, seat: Seat) -> Json:
-    member = seat.participant
-    unknown = ("reason", "detail", "exit", "verdict", "answer", "answer_sha256", "partial", "seconds", "tokens", "cost")
+def _new_call(stem: str, member: Participant, of: str | None) -> Json:
     return {
         "seat": stem,
         "participant": member.name,
-        "of": seat.of,
+        "stand_in": None,
+        "of": of,
         "status": "running",
+        "called": True,
         "started": now(),
-        **dict.fromkeys(unknown),
+        **dict.fromkeys(("reason", "detail", "exit", "verdict", "seconds", "tokens", "cost")),
+        **dict.fromkeys(("prompt", "prompt_sha256", "saw", "answer", "answer_sha256", "partial", "observed_model")),
         "configured_model": member.model,
-        "observed_model": None,
-        "effort": member.effort,
+        **{key: getattr(member, key) for key in ("effort", "family", "quota")},
+        "redacted": 0,
     }

@@ -23,8 +23,13 @@ _SMALLER = {"mini", "nano", "lite", "flash", "small", "tiny", "spark"}
 
 def family(model: str) -> str:
     """By the model's own name: the `openai` in `openai/qwen3` is only a protocol or a host."""
-    name = model.rstrip("/").rpartition("/")[2].lower()
+    name = "" if is_compound(model) else model.rstrip("/").rpartition("/")[2].lower()
     return next((maker for maker, words in _FAMILIES.items() if re.search(rf"(?<![a-z])({words})", name)), UNKNOWN)
+
+
+def is_compound(model: str) -> bool:
+    """A router or an ensemble behind one name. It answers under other names, and counts as one unknown family."""
+    return bool(re.search(r"(^|/)(openrouter|fusion)/[^/]+$|/compound", model))
 
 
 def same_model(asked: str, observed: str) -> bool:
@@ -40,4 +45,7 @@ def same_model(asked: str, observed: str) -> bool:
 
 
 def _words(model: str) -> list[str]:
-    return re.findall(r"[a-z0-9]+", re.sub(r"\[\w+\]$|-latest$", "", model.rpartition("/")[2].lower()))
+    return re.findall(
+        r"[a-z0-9]+",
+        re.sub(r"\[\w+\]$|[-:](latest|free|nitro|floor|online|exacto)$", "", model.rpartition("/")[2].lower()),
+    )

@@ -16,9 +16,7 @@ import anyio
 from anyio.abc import Process
 
 from fusion_pipe import files, keeper
-from fusion_pipe.calls import Output
-
-MAX_OUTPUT = 32_000_000
+from fusion_pipe.calls import MAX_OUTPUT, Output
 
 
 class Streams:

@@ -24,4 +24,4 @@ def unsigned(run: Run, status: Json, call: Json) -> str:
     """An answer without what would tell a reader who wrote it."""
     # Some CLIs cite absolute paths and some do not, which is a signature too.
     text = re.sub(rf"/[^\s`'\"(]{{0,300}}/{re.escape(status['id'])}(\.\w+)?/repo/", "", run.answer(call))
-    return anonymous(text, status["roster"])
+    return anonymous(text, [*status["roster"], *filter(None, [call.get("stand_in")])])

@@ -12,7 +12,7 @@ from fusion_pipe.text import listed
 
 NAME = "receipt.json"
 # These may change after a decision: the user goes on editing, and a repeated command renumbers turns.
-_OPEN_KEYS = ("drift", "aggregate", "running", "latest", "participants")
+_OPEN_KEYS = ("drift", "aggregate", "running", "latest", "participants", "totals", "spans", "budget")
 _OPEN_FILES = (NAME, "status.json", "aggregate.md", "lessons.md")
 
 
@@ -26,6 +26,7 @@ def against_consensus(run: Run, status: Json, plan: str | None) -> list[str]:
     cast = {call["participant"]: replies.ending(run.answer(call), "vote") for call in coverage.answers_of(round_)}
     votes = {member: cast.get(member, replies.MISSING) for member in status["roster"]}
     facts = [f"{member}'s vote is {vote}" for member, vote in votes.items() if vote != "accept"]
+    facts += [f"{name}'s objection stands" for name in status["votes"]["standing"] if votes.get(name) != "object"]
     if plan != round_["plan"]:
         facts.append("the plan has changed since the vote, so the votes no longer count")
     if status["write_leak"]:
@@ -40,8 +41,8 @@ def build(run: Run, status: Json, decision: str, reason: str | None, plan: str |
     for _, call in calls:
         run.answer(call)  # a receipt must not vouch for a file that was changed after it was sealed
     run.brief(status)
-    links = ("participant", "prompt_sha256", "answer", "answer_sha256", "verdict")
-    answers = [{"round": name, **{key: call[key] for key in links}} for name, call in calls]
+    links = ("participant", "stand_in", "saw", "prompt_sha256", "answer", "answer_sha256", "verdict")
+    answers = [{"round": name, **{key: call.get(key) for key in links}} for name, call in calls]
     receipt = {
         "format": FORMAT,
         "run": status["id"],
@@ -50,7 +51,7 @@ def build(run: Run, status: Json, decision: str, reason: str | None, plan: str |
         "recorded": now(),
         "brief": status["brief"]["sha256"],
         "plan": plan,
-        **{key: status[key] for key in ("votes", "coverage", "write_leak", "drift")},
+        **{key: status[key] for key in ("votes", "coverage", "totals", "write_leak", "drift")},
         "dissent": [a["answer"] for a in answers if a["verdict"] in ("object", "abstain", "issues-found", "blocked")],
         "calls": answers,
         "status": _status_digest(status),

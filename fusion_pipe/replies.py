@@ -40,10 +40,15 @@ def _value(said: str, values: tuple[str, ...]) -> str:
     return MISSING
 
 
+def _after_thoughts(text: str) -> str:
+    """Some servers leave a reasoning model's thoughts in front of its answer."""
+    return text.partition("</think>")[2] if text.lstrip().startswith("<think>") else text
+
+
 def _own_lines(text: str) -> Iterator[str]:
     """Lines outside code blocks, block quotes and a reasoning model's thoughts."""
     fence = ""
-    for line in text.rpartition("</think>")[2].split("\n") if text.startswith("<think>") else text.split("\n"):
+    for line in _after_thoughts(text).split("\n"):
         mark = _FENCE.match(line)
         if fence:
             if mark and mark[1].startswith(fence) and not mark[2].strip():
@@ -75,6 +80,7 @@ _ERROR_TEXT = re.compile(
 
 def non_answer(text: str) -> str | None:
     """Why a reply that its program called a success is none."""
+    text = _after_thoughts(text)
     if not any(character.isalnum() for character in text):
         return "empty"
     if len(text) < 1000 and _ERROR_TEXT.match(text) and not re.search("VOTE|VERDICT", text):

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from fusion_pipe import coverage, files
+from fusion_pipe import budget, coverage, files
 from fusion_pipe.errors import DONE, FAILED, RUNNING, WRITE_LEAK
 from fusion_pipe.failures import REMEDIES
 from fusion_pipe.files import Json
@@ -32,7 +32,17 @@ def show(run: Run, as_json: bool, names: list[str] | None = None) -> int:
     running = [name for name in status["running"].values() if name in names]
     if running:
         lines.append(f"Still running. Follow it with: fusion-pipe status --run {run.path} --wait 100")
-    say(as_json, {"run": str(run.path), **status, "plan_changed": changed, "redacted": redacted}, *lines)
+    say(
+        as_json,
+        {
+            "run": str(run.path),
+            **status,
+            "totals": budget.totals(status),
+            "plan_changed": changed,
+            "redacted": redacted,
+        },
+        *lines,
+    )
     if running:
         return RUNNING
     return WRITE_LEAK if status["write_leak"] else DONE if all(c["status"] == "ok" for _, c in calls) else FAILED
@@ -49,6 +59,9 @@ def standing_lines(status: Json) -> list[str]:
         rest = "".join(f"; {name}: {vote}" for name, vote in votes["by"].items() if vote != "accept")
         lines.append(f"votes on plan {votes['plan'][:12]}: {accepted} of {len(votes['by'])} accept{rest}")
         lines += [f"standing objection: {answer}" for answer in votes["standing"].values()]
+    if not status["running"] and (spent := budget.totals(status))["calls"]:
+        cost = budget.cost_text(spent["cost"], spent["cost_unknown"])
+        lines.append(f"spent: {spent['calls']} calls, {spent['seconds']:.0f} s, {cost}")
     if status["drift"]:
         lines.append(f"drift (edited since the freeze): {listed(status['drift'])}")
     if status["write_leak"]:
@@ -68,9 +81,13 @@ def failure(call: Json) -> str:
     return f"{call['reason']}{detail}. {REMEDIES.get(call['reason'], '')}{kept}"
 
 
+def who(call: Json) -> str:
+    return f"{call['stand_in']}, standing in for {call['participant']}" if call.get("stand_in") else call["participant"]
+
+
 def _call_line(name: str, role: str, call: Json) -> str:
     outcome = failure(call) if call["reason"] else call["status"]
     # Verdicts of cross-checks stay out: they would tell a host that reads blind who wrote which draft.
     if call["status"] == "ok" and role in ("vote", "spike"):
         outcome = f"{call['verdict']}, in {call['answer']}"
-    return f"{name}: {call['participant']}: {outcome}"
+    return f"{name}: {who(call)}: {outcome}" + (" (it saw only its prompt)" if call.get("saw") is not None else "")

@@ -5,42 +5,35 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import anyio
 
-from fusion_pipe import adapter, copies, files, host, ledger
-from fusion_pipe.calls import Call
+from fusion_pipe import adapter, admission, budget, copies, files, ledger
+from fusion_pipe.calls import Call, Participant, Pool, Reply
 from fusion_pipe.config import Config
 from fusion_pipe.drift import refresh_drift
 from fusion_pipe.errors import RUNNING, FusionError
-from fusion_pipe.failures import REMEDIES
 from fusion_pipe.ledger import Round, Seat
+from fusion_pipe.providers import provider
 from fusion_pipe.runs import Run, abandon
 from fusion_pipe.text import note
 
 _HEARTBEAT = 60
 
 
-def admit(seats: list[Seat], config: Config, write: bool = False) -> None:
-    """Refuse the whole round if any of its calls cannot work."""
-    host.require_able()
-    for seat in seats:
-        if refused := adapter.refusal(_call(seat, config, write)):
-            raise FusionError(f"{seat.participant.name}: {refused.detail}. {REMEDIES[refused.reason or 'failed']}")
-
-
 def play(run: Run, round_: Round, config: Config, detach: Callable[[], object] | None = None) -> None:
     """With `detach`, this process calls it and exits as soon as the round is on file, and a child plays on."""
-    admit(ledger.unanswered(run.load(), round_), config, round_.is_spike)
+    seats = ledger.unanswered(run.load(), round_)
+    admission.admit(seats, round_, config)
+    admission.warn(seats, round_)
     with runner(run) as token:
-        name, pending = ledger.open_round(run, round_, token)
+        name, pending = ledger.open_round(run, round_, token, config.budget)
         if pending and detach:
             _detach(run, detach)
         if pending:
-            _play(_Table(run, name, token, pending), round_, config)
+            _Table(run, round_, config, name, token, pending).play()
         refresh_drift(run)
 
 
@@ -58,11 +51,6 @@ def runner(run: Run) -> Iterator[str]:
             with suppress(OSError), run.edit() as status:
                 abandon(status, token, "failed" if problem else "cancelled", problem)
             files.remove(run.runner(token))
-
-
-def _call(seat: Seat, config: Config, write: bool) -> Call:
-    nowhere, block = Path(os.devnull), config.secrets == "block"
-    return Call(seat.participant, seat.prompt, nowhere, nowhere, config.timeout, write, block_secrets=block)
 
 
 def _detach(run: Run, announce: Callable[[], object]) -> None:
@@ -88,72 +76,102 @@ class _Table:
     """A round while it is being played."""
 
     run: Run
+    round: Round
+    config: Config
     name: str
     token: str
     pending: dict[str, Seat]  # by the name of the seat's file
     interrupted: bool = False
     errors: list[Exception] = field(default_factory=list)
+    held: ExitStack = field(default_factory=ExitStack)
+    pool: Pool = field(default_factory=Pool)
 
+    def play(self) -> None:
+        status = self.run.load()
+        self.deadline = time.monotonic() + budget.seconds_left(status, self.config.budget)
+        self.skipped = {
+            call["seat"]
+            for call in status["rounds"][self.name]["calls"]
+            if not call.get("called", True) and call["status"] == "running"
+        }
+        note(f"{self.name}: calling {self._waiting()}")
+        with self.held:
+            self.copy = self.held.enter_context((copies.throwaway if self.round.is_spike else copies.frozen)(self.run))
+            placed = {stem: self._place(stem, seat.participant) for stem, seat in self.pending.items()}
+            ledger.note_prompts(self.run, self.name, placed)
+            anyio.run(self._call_all, {stem: call for stem, (call, _) in placed.items()})
+        with suppress(OSError):
+            self.run.work.rmdir()
+        if self.errors:
+            raise self.errors[0]
+        if self.interrupted:
+            raise KeyboardInterrupt
 
-def _play(table: _Table, round_: Round, config: Config) -> None:
-    run = table.run
-    note(f"{table.name}: calling {', '.join(seat.participant.name for seat in table.pending.values())}")
-    with (copies.throwaway if round_.is_spike else copies.frozen)(run) as copy:
-        hidden, calls = host.hidden_paths(run, copy), {}
-        for stem, seat in table.pending.items():
-            work = run.work / files.digest([table.name, stem, seat.prompt, seat.participant.model])[:16]
-            calls[stem] = replace(_call(seat, config, round_.is_spike), repo=copy, work=work, hidden=hidden)
-        anyio.run(_call_all, table, calls)
-    with suppress(OSError):
-        run.work.rmdir()
-    if table.errors:
-        raise table.errors[0]
-    if table.interrupted:
-        raise KeyboardInterrupt
+    def _waiting(self) -> str:
+        return ", ".join(seat.participant.name for seat in self.pending.values())
 
+    def _place(self, stem: str, member: Participant) -> tuple[Call, list[str] | None]:
+        prompt, copy = self.pending[stem].prompt, self.copy
+        if provider(member.kind).own_copy or (self.round.is_spike and member is not self.pending[stem].participant):
+            copy = self.held.enter_context(copies.throwaway(self.run))
+        call, saw = admission.placed(admission.call_for(member, prompt, self.round, self.config), self.run, copy)
+        work = self.run.work / files.digest([self.name, stem, prompt, member.name, member.model])[:16]
+        return replace(call, work=work, pool=self.pool), saw
 
-async def _call_all(table: _Table, calls: dict[str, Call]) -> None:
-    async with anyio.create_task_group() as watchers:
-        everyone = anyio.CancelScope()
-        watchers.start_soon(_watch_signals, table, everyone)
-        watchers.start_soon(_watch_run, table, everyone)
-        with everyone:
-            async with anyio.create_task_group() as callers:
-                for stem, call in calls.items():
-                    callers.start_soon(_call_one, table, stem, call)
-        watchers.cancel_scope.cancel()
+    async def _call_all(self, calls: dict[str, Call]) -> None:
+        async with self.pool, anyio.create_task_group() as watchers:
+            everyone = anyio.CancelScope()
+            watchers.start_soon(self._watch_signals, everyone)
+            watchers.start_soon(self._watch_run, everyone)
+            with everyone:
+                async with anyio.create_task_group() as callers:
+                    for stem, call in calls.items():
+                        callers.start_soon(self._fill_seat, stem, call)
+            watchers.cancel_scope.cancel()
 
+    async def _fill_seat(self, stem: str, call: Call) -> None:
+        try:
+            reply = await self._call(stem, call, stem in self.skipped)
+            backup = call.participant.backup
+            if reply.reason and backup and ledger.open_backup(self.run, self.name, stem, backup, self.config.budget):
+                placed = self._place(stem, backup)
+                ledger.note_prompts(self.run, self.name, {stem: placed})
+                await self._call(stem, placed[0])
+        except Exception as error:  # the others are paid for too, so they go on
+            self.errors.append(error)
+        del self.pending[stem]
 
-async def _call_one(table: _Table, stem: str, call: Call) -> None:
-    try:
-        reply = await adapter._run(call)
-        stored = ledger.close_call(table.run, table.name, stem, reply)
-    except Exception as error:  # the others are paid for too, so they go on
-        table.errors.append(error)
-    else:
+    async def _call(self, stem: str, call: Call, skip: bool = False) -> Reply:
+        left = self.deadline - time.monotonic()
+        if skip:
+            reply = Reply(reason="quota", detail=f"not called: {call.participant.quota} ran out earlier", called=False)
+        else:
+            reply = await adapter._run(replace(call, timeout=min(call.timeout, left)))
+        if reply.reason == "timeout" and left < call.timeout:
+            reply.failed("budget", "the run's seconds ran out")
+        ledger.close_call(self.run, self.name, stem, reply)
         files.remove(call.work)
         took = f" in {reply.seconds:.0f} s" if reply.seconds is not None else ""
-        note(f"{table.name}: {call.participant.name} {stored['reason'] or 'answered'}{took}")
-    del table.pending[stem]
+        note(f"{self.name}: {call.participant.name} {reply.reason or 'answered'}{took}")
+        return reply
 
+    async def _watch_signals(self, everyone: anyio.CancelScope) -> None:
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        numbers += [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # nohup
+        with anyio.open_signal_receiver(*numbers) as signals:
+            async for _ in signals:
+                self.interrupted = True
+                everyone.cancel()
 
-async def _watch_signals(table: _Table, everyone: anyio.CancelScope) -> None:
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    numbers += [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # nohup
-    with anyio.open_signal_receiver(*numbers) as signals:
-        async for _ in signals:
-            table.interrupted = True
-            everyone.cancel()
-
-
-async def _watch_run(table: _Table, everyone: anyio.CancelScope) -> None:
-    """Obey `cancel`, stop if the run is deleted, and show signs of life."""
-    folder, began, beats = table.run.runner(table.token), time.monotonic(), 1
-    while folder.exists() and not (folder / "cancel").exists():
-        await anyio.sleep(0.1)
-        if time.monotonic() > began + beats * _HEARTBEAT:
-            waiting = ", ".join(seat.participant.name for seat in table.pending.values())
-            note(f"{table.name}: {beats} min, waiting for {waiting}")
-            beats += 1
-    table.interrupted = True
-    everyone.cancel()
+    async def _watch_run(self, everyone: anyio.CancelScope) -> None:
+        """Obey `cancel`, stop if the run is deleted, and show signs of life."""
+        folder, began, beats = self.run.runner(self.token), time.monotonic(), 1
+        while folder.exists() and not (folder / "cancel").exists():
+            with suppress(OSError):
+                os.utime(folder)  # if we are killed, this says until when the run's seconds were counting
+            await anyio.sleep(0.1)
+            if time.monotonic() > began + beats * _HEARTBEAT:
+                note(f"{self.name}: {beats} min, waiting for {self._waiting()}")
+                beats += 1
+        self.interrupted = True
+        everyone.cancel()

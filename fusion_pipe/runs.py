@@ -59,7 +59,8 @@ class Run:
         if dead := [token for token in status["running"] if not files.is_locked(self.runner(token))]:
             status = self._read()  # it may have finished properly in between
             for token in dead:
-                abandon(status, token, "runner_died")
+                last_alive = self.runner(token).stat().st_mtime if self.runner(token).exists() else 0
+                abandon(status, token, "runner_died", ended=last_alive)
             coverage.summarise(status)
         return status
 
@@ -110,9 +111,11 @@ class Run:
         return status
 
 
-def abandon(status: Json, token: str, reason: str, detail: str | None = None) -> None:
+def abandon(status: Json, token: str, reason: str, detail: str | None = None, ended: float | None = None) -> None:
     """Take a runner off the status, ending the calls that it left unfinished."""
     if name := status["running"].pop(token, None):
+        if span := status.get("spans", {}).get(token):
+            span.append(time.time() if ended is None else ended)
         for call in status["rounds"][name]["calls"]:
             if call["status"] == "running":
                 call |= {"status": "error" if detail else "cancelled", "reason": reason, "detail": detail}

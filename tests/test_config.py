@@ -6,7 +6,8 @@ from tests.world import write
 
 
 def roster(world, *args):
-    return json.loads(world.pipe("fan", "--task", "x", "--dry-run", "--json", *args).stdout)["roster"]
+    calls = json.loads(world.pipe("fan", "--task", "x", "--dry-run", "--json", *args).stdout)["calls"]
+    return {call["name"]: {"family": call["family"], "model": call["model"]} for call in calls}
 
 
 def test_where_the_roster_comes_from(world):
@@ -53,6 +54,8 @@ def test_the_first_fan_pins_the_roster_and_its_models(world):
     world.vote()
 
     assert [call["argv"] for call in world.calls() if call["name"] == "ann"] == [["--model=big; $(id)"]] * 2
+    world.pipe("fan", "bob", "bob")
+    assert list(world.status()["roster"]) == ["ann", "bob", "bob#2"]
     assert "start a new run" in world.pipe("fan", "claude", code=2).stderr
 
 
@@ -80,7 +83,7 @@ def test_bad_participants(world, name, message):
         ("rooster: [ann]", "Did you mean 'roster'?"),
         ("Timeout: 5", "Did you mean 'timeout'?"),
         ("timeout: 5\ntimeout: 6", "line 2: the key 'timeout' is repeated"),
-        ("timeout: nan", "timeout must be a number of seconds"),
+        ("timeout: nan", "timeout must be a number above 0"),
         ("roster: ann bob", "roster must be a list"),
         ("panel: dou\npanels: {duo: {members: [ann]}}", "Did you mean 'duo'?"),
         ("participants:\n\ta: b", "line 2"),

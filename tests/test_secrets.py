@@ -102,6 +102,9 @@ def test_a_repos_commands_run_only_while_that_content_is_trusted(world):
         {"panels": {"mine": {"members": ["bob"]}}},
         {"models": {"deepseek": "elsewhere/model"}},
         {"secrets": "redact"},
+        {"budget": {"calls": 1000}},
+        {"panel": "ours", "panels": {"ours": {"members": [{"name": "bob", "backup": "local:stranger/model"}]}}},
+        {"participants": {"ann": {"url": "http://127.0.0.1:1/v1", "model": "m", "key_env": "HOME"}}},
     ],
 )
 def test_an_untrusted_repo_cannot_choose_where_text_goes(world, settings):
@@ -110,7 +113,7 @@ def test_an_untrusted_repo_cannot_choose_where_text_goes(world, settings):
     shown = world.pipe("fan", "--task", "x", "--dry-run", "--json")
 
     assert "fusion.yaml is not trusted" in shown.stderr
-    roster = json.loads(shown.stdout)["roster"]
+    roster = {call["name"]: call for call in json.loads(shown.stdout)["calls"]}
     assert (list(roster), roster["deepseek"]["model"]) == (["ann", "deepseek"], "deepseek/deepseek-v4-pro")
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,9 @@ import psutil
 
 ROOT = Path(__file__).parents[1]
 PIPE = str(Path(sys.executable).with_name("fusion-pipe"))
+CLIS = ("claude", "codex", "opencode", "gemini", "grok")
+CLOSED = socket.socket()  # a port of our own that refuses connections
+CLOSED.bind(("127.0.0.1", 0))
 FAMILIES = {"ann": "acme", "bob": "bolt", "cat": "core", "amy": "acme"}
 
 
@@ -29,7 +33,8 @@ class World:
             "TEST_WORLD": str(top),
             **{name: os.environ[name] for name in ("TMPDIR",) if name in os.environ},
         }
-        for cli in ("claude", "codex", "opencode"):  # never the developer's own, which would spend their quota
+        self.env["OLLAMA_HOST"] = f"127.0.0.1:{CLOSED.getsockname()[1]}"
+        for cli in (*CLIS, "agy"):  # never the developer's own, which would spend their quota
             self.program(cli, "exit 1")
         write(self.home / ".gitconfig", "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n")
         self.settings = {"participants": {name: self.actor(name, family) for name, family in FAMILIES.items()}}

@@ -3,11 +3,11 @@ from argparse import Namespace
 from itertools import islice
 from pathlib import Path
 
-from fusion_pipe import briefing, config, coverage, files, prompts, report, roster, rounds, runs
+from fusion_pipe import admission, briefing, budget, config, coverage, files, prompts, roster, runs
 from fusion_pipe.calls import Participant
 from fusion_pipe.commands import folder_of, own_run_of, repo_of, text_of
-from fusion_pipe.commands._playing import play
-from fusion_pipe.errors import DONE, FusionError, unknown
+from fusion_pipe.commands._playing import caps_of, play
+from fusion_pipe.errors import FusionError, unknown
 from fusion_pipe.ledger import Round, Seat
 from fusion_pipe.runs import Run
 from fusion_pipe.text import note
@@ -26,17 +26,28 @@ def main(args: Namespace) -> int:
         members = roster.pinned(pinned, settings, asked)
     else:
         members = roster.choose(args.participants, args.panel, settings)
-    if args.dry_run or not run:  # before a run is made for nothing
-        rounds.admit([Seat(member, given or "") for member in members], settings)
-    if args.dry_run:
-        return _show_roster(members, args.json)
-    if given and not (run and args.prompt):
-        request = briefing.Request(given, folder_of(args, repo), verbatim=bool(args.prompt))
-        run = run or (None if args.run else _unfinished(repo, request, args.role, members))
-        run = briefing.start(request, str(run.path) if run else args.run, repo, settings)
-    assert run
+    if not run:  # before a run is made for nothing
+        probe = Round(args.role, "", [Seat(member, given or "") for member in members])
+        admission.admit(probe.seats, probe, settings)
+        budget.require({"rounds": {}}, settings.budget | caps_of(args), [member.name for member in members])
+    if not given or (run and args.prompt):
+        assert run
+        return _fan(run, given, members, settings, args)
+    request = briefing.Request(given, folder_of(args, repo), verbatim=bool(args.prompt))
+    run = run or (None if args.run else _unfinished(repo, request, args.role, members))
+    if args.dry_run and not (run and run.load()["brief"]["key"] == request.key):
+        with briefing.scratch_run(request, repo, settings) as run:
+            return _fan(run, given, members, settings, args)
+    return _fan(
+        briefing.start(request, str(run.path) if run else args.run, repo, settings), given, members, settings, args
+    )
+
+
+def _fan(run: Run, given: str | None, members: list[Participant], settings: config.Config, args: Namespace) -> int:
     prompt = given if args.prompt and given else prompts.render(args.role, brief=run.brief(run.load()))
-    return play(run, Round(args.role, files.sha256(prompt), [Seat(m, prompt) for m in members]), settings, args)
+    key = files.sha256(prompt + "\0web" * args.web_search)
+    round_ = Round(args.role, key, [Seat(member, prompt) for member in members], web_search=args.web_search)
+    return play(run, round_, settings, args)
 
 
 def _check_role(role: str, templated: bool) -> None:
@@ -57,12 +68,3 @@ def _unfinished(repo: Path, request: briefing.Request, role: str, members: list[
             note(f"Going on with the unfinished run {run.path}. For a fresh one, give --run a new folder.")
             return run
     return None
-
-
-def _show_roster(members: list[Participant], as_json: bool) -> int:
-    facts = {member.name: {"family": member.family, "model": member.model} for member in members}
-    lines = [f"{member.name}: {member.model or 'its default model'}, family {member.family}" for member in members]
-    families = len({member.family for member in members})
-    total = f"{len(members)} call(s) a round, {families} {'family' if families == 1 else 'families'}"
-    report.say(as_json, {"roster": facts, "families": families}, *lines, total)
-    return DONE

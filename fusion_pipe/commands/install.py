@@ -17,13 +17,10 @@ _PLAYBOOK_COMMANDS = ["brief", "fan", "cross", "collect", "vote", "spike", "reco
 
 def main(args: Namespace) -> int:
     program = os.path.abspath(sys.argv[0])
-    skill = {str(path.relative_to(SKILL_DIR)): path.read_bytes() for path in SKILL_DIR.rglob("*.md")}
+    skill = _skill()
     if Path(program).name == "fusion-pipe":  # a host's shell may not have it on PATH
         skill["pipe-path.txt"] = os.fsencode(program) + b"\n"
-    wanted = {
-        files.user_dir("CLAUDE_CONFIG_DIR", ".claude") / "skills/fusion": skill,
-        Path.home() / ".agents/skills/fusion": skill,
-    }
+    wanted = dict.fromkeys(skill_folders(), skill)
     if args.codex_rule or args.uninstall:
         wanted[files.user_dir("CODEX_HOME", ".codex") / "rules"] = {"fusion.rules": _rule(program)}
     if args.uninstall:
@@ -38,6 +35,21 @@ def main(args: Namespace) -> int:
     lines = [f"Installed in {folder}" for folder in wanted]
     report.say(args.json, {"installed": [*map(str, wanted)]}, *lines, "Use /fusion in Claude Code, $fusion in Codex.")
     return DONE
+
+
+def skill_folders() -> list[Path]:
+    return [files.user_dir("CLAUDE_CONFIG_DIR", ".claude") / "skills/fusion", Path.home() / ".agents/skills/fusion"]
+
+
+def state(folder: Path) -> str:
+    if not (folder / "SKILL.md").exists():
+        return "not installed"
+    current = all(_hash(folder / name) == files.sha256(content) for name, content in _skill().items())
+    return "installed" if current else "edited, or from another release"
+
+
+def _skill() -> dict[str, bytes]:
+    return {str(path.relative_to(SKILL_DIR)): path.read_bytes() for path in SKILL_DIR.rglob("*.md")}
 
 
 def _rule(program: str) -> bytes:

@@ -1,6 +1,6 @@
 from argparse import Namespace
 
-from fusion_pipe import config, files, ledger, prompts, report, roster, rounds
+from fusion_pipe import admission, config, files, ledger, prompts, report, roster, rounds
 from fusion_pipe.calls import Participant, Reply
 from fusion_pipe.commands import own_run_of, text_of
 from fusion_pipe.commands._playing import play
@@ -15,6 +15,8 @@ def main(args: Namespace) -> int:
     run = own_run_of(args)
     hypothesis = text_of("hypothesis", args.hypothesis, args.prompt).strip()
     facts = {"hypothesis": redact(plain(hypothesis))[0]}
+    if args.evidence and args.dry_run:
+        raise FusionError("--evidence calls nobody, so it has no --dry-run. Drop one of them.")
     if args.evidence:
         evidence = redact(plain(text_of("evidence", None, args.evidence)))[0]
         seat = Seat(Participant("self", "self", "host"), "")
@@ -27,23 +29,19 @@ def main(args: Namespace) -> int:
     else:
         members = roster.choose([], None, settings)
     prompt = prompts.render("spike", brief=run.brief(status), hypothesis=fenced(hypothesis))
-    seat = _first_able([Seat(member, prompt) for member in members], settings)
-    return play(run, Round("spike", files.digest([seat.participant.name, prompt]), [seat], facts), settings, args)
-
-
-def _first_able(seats: list[Seat], settings: config.Config) -> Seat:
-    for seat in seats[:-1]:
-        try:
-            rounds.admit([seat], settings, write=True)
-        except FusionError:
-            continue
-        return seat
-    return seats[-1]
+    options = [Round("spike", files.digest([member.name, prompt]), [Seat(member, prompt)], facts) for member in members]
+    able = (option for option in options if not admission.problem(option.seats[0], option, settings))
+    return play(
+        run,
+        min(able, key=lambda option: ledger.is_exhausted(status, option, option.seats[0]), default=options[0]),
+        settings,
+        args,
+    )
 
 
 def _file(run: Run, round_: Round, evidence: str, as_json: bool) -> int:
     with rounds.runner(run) as token:
-        name, pending = ledger.open_round(run, round_, token)
+        name, pending = ledger.open_round(run, round_, token, {})
         for stem in pending:
             ledger.close_call(run, name, stem, Reply(f"The host's own experiment, not a participant's.\n\n{evidence}"))
     return report.show(run, as_json, [name])

@@ -35,7 +35,7 @@ def main(args: Namespace) -> int:
         shown = "\n\n".join(order) or "None."
         seats.append(Seat(member, prompts.render("vote", brief=brief, plan=fenced(plan), record=shown)))
     source = str(Path(args.plan).absolute()) if Path(args.plan).is_file() else None
-    facts = {"plan": sha256, "plan_file": source, "plan_copy": plans.keep(run, content)}
+    facts = {"plan": sha256, "plan_file": source, "plan_copy": None if args.dry_run else plans.keep(run, content)}
     return play(run, Round("vote", key, seats, facts), settings, args)
 
 

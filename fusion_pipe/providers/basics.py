@@ -1,43 +1,22 @@
 """What several providers share."""
 
-import shutil
 import subprocess
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from fusion_pipe import files
-from fusion_pipe.calls import Reply
+from fusion_pipe import files, models
+from fusion_pipe.calls import Output, Participant, Reply
 from fusion_pipe.errors import FusionError
+from fusion_pipe.failures import classify
 
 
-def nothing() -> None:
-    return None
-
-
-def missing(*programs: str, reason: str = "not_installed") -> Reply | None:
-    absent = [program for program in programs if not shutil.which(program)]
-    return Reply(reason=reason, detail=f"{absent[0]} was not found") if absent else None
-
-
-def broken_bubblewrap() -> Reply | None:
-    if absent := missing("bwrap", reason="sandbox"):
-        return absent
-    probe = subprocess.run(
-        ["bwrap", "--ro-bind", "/", "/", "--unshare-user", "--unshare-pid", "--proc", "/proc", sys.executable, "-V"],
-        capture_output=True,
-        text=True,
-    )
-    return Reply(reason="sandbox", detail=probe.stderr) if probe.returncode else None
-
-
-def succeeds(*argv: str) -> bool:
-    """Runs in the root folder, where no repo's settings apply."""
+def ask(*argv: str) -> str | None:
+    """What a CLI says about itself, if it succeeds. It runs in the root folder, where no repo's settings apply."""
     try:
         ran = subprocess.run(argv, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=20)
     except (OSError, subprocess.TimeoutExpired):
-        return False
-    return ran.returncode == 0
+        return None
+    return None if ran.returncode else (ran.stdout or ran.stderr).decode(errors="replace").strip()
 
 
 def settings(path: Path, parse: Callable[[str], object]) -> files.Json:
@@ -50,3 +29,32 @@ def settings(path: Path, parse: Callable[[str], object]) -> files.Json:
     except ValueError as error:
         raise FusionError(f"cannot read {path}: {error}. Mend that file.") from error
     return parsed if isinstance(parsed, dict) else {}
+
+
+def commented_json(text: str) -> object:
+    import json5
+
+    return json5.loads(text)
+
+
+def not_a_command(prompt: str) -> str:
+    """A CLI takes a prompt that starts with /cost or the like for a command of its own."""
+    return f"Request:\n\n{prompt}" if prompt.lstrip().startswith("/") else prompt
+
+
+def check_model(reply: Reply, participant: Participant, asked: str | None = None) -> Reply:
+    asked = asked or participant.model
+    if asked and reply.model and not (reply.reason or participant.compound or models.same_model(asked, reply.model)):
+        return reply.failed("model_fallback", f"{asked} -> {reply.model}")
+    return reply
+
+
+def read_worker(output: Output, participant: Participant) -> Reply | None:
+    """Our own workers print pieces of text, and then the rest of the reply."""
+    text = ""
+    for event in output.events():
+        text = "" if event["type"] == "tool" else text + event.get("text", "")
+        if event["type"] == "reply":
+            reply = Reply(text, **event["reply"])
+            return reply.failed(classify(reply.detail or ""), reply.detail) if reply.reason == "failed" else reply
+    return None if output.exit is None else Reply(text, "failed")

@@ -3,25 +3,20 @@
 import json
 import os
 import re
+import shutil
 import sys
 from functools import cache
 
-from fusion_pipe import files, models
-from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
-from fusion_pipe.failures import classify
+from fusion_pipe import files
+from fusion_pipe.calls import Call, Launch, Reply
 from fusion_pipe.files import Json
-from fusion_pipe.providers import basics
+from fusion_pipe.providers import Cli, Provider, basics, claude_events, sandbox
 from fusion_pipe.redact import CREDENTIAL_VARIABLE
 from fusion_pipe.text import note
-
-FAMILY: str | None = "anthropic"
-EFFORTS: tuple[str, ...] = ("low", "medium", "high", "xhigh", "max")
-MAX_PROMPT = files.MAX_INPUT
 
 # --restricted drops all settings. These are the user's login and model, so they are passed again.
 _HELPERS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh")
 _CARRIED = ("effortLevel", "alwaysThinkingEnabled", "modelOverrides", "forceLoginMethod", "forceLoginOrgUUID")
-_ERRORS = {"authentication_failed": "auth", "billing_error": "quota", "max_output_tokens": "truncated"}
 
 
 @cache
@@ -34,20 +29,31 @@ def _user_env() -> dict[str, str]:
     return own | {name: str(value) for name, value in (_settings().get("env") or {}).items()}
 
 
-def default_model() -> str | None:
+def _default_model() -> str | None:
     model = _user_env().get("ANTHROPIC_MODEL") or _settings().get("model")
     return None if model in ("default", "best") else model
 
 
-def detect() -> str | None:
-    return "claude" if basics.succeeds("claude", "auth", "status") else None
+def _account() -> str | None:
+    if (said := basics.ask("claude", "auth", "status")) is None:
+        return None
+    if "ANTHROPIC_API_KEY" in _user_env():
+        return "the key in ANTHROPIC_API_KEY, which beats a subscription"
+    facts = dict(re.findall(r'"(\w+)": "([^"]*)"', said))
+    return (
+        f"your {facts['subscriptionType']} subscription"
+        if "subscriptionType" in facts
+        else facts.get("authMethod", "your login")
+    )
 
 
-def refusal(call: Call) -> Reply | None:
+def _sandbox_problem() -> str | None:
+    return None if sys.platform != "linux" else sandbox.problem() if shutil.which("socat") else "socat was not found"
+
+
+def _refusal(call: Call) -> Reply | None:
     _warn_of_billing()
-    if call.write and sys.platform == "linux":
-        return basics.missing("claude") or basics.missing("socat", reason="sandbox") or basics.broken_bubblewrap()
-    return basics.missing("claude")
+    return Reply(reason="sandbox", detail=_sandbox_problem()) if call.write and _sandbox_problem() else None
 
 
 @cache
@@ -57,7 +63,7 @@ def _warn_of_billing() -> None:
         note("claude: ANTHROPIC_API_KEY is set, so that key is billed, not a subscription. Unset it to use your login.")
 
 
-def launch(call: Call) -> Launch:
+def _launch(call: Call) -> Launch:
     user, participant = _settings(), call.participant
     # A helper's relative path must not resolve inside the repo.
     helpers = {key: f"cd ~ && {user[key]}" for key in _HELPERS if user.get(key)}
@@ -79,11 +85,14 @@ def launch(call: Call) -> Launch:
             "enabled": True,
             "failIfUnavailable": True,
             "allowUnsandboxedCommands": False,
-            "filesystem": {"denyRead": [str(path) for path in call.hidden]},
+            "filesystem": {"denyRead": [str(path) for path in sandbox.denied(call)]},
             "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in secrets if name.isidentifier()]},
         }
     else:
-        argv += ["--tools", "Read,Grep,Glob", "--permission-mode", "dontAsk"]
+        argv += ["--tools", "Read,Grep,Glob" + ",WebSearch" * call.web_search, "--permission-mode", "dontAsk"]
+        argv += ["--allowedTools", "WebSearch"] * call.web_search
+    if participant.max_tokens:
+        env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(participant.max_tokens)
     if settings:
         files.write_json(call.work / "settings.json", settings)  # not in argv: a helper may spell out a key
         argv += ["--settings", str(call.work / "settings.json")]
@@ -94,64 +103,21 @@ def launch(call: Call) -> Launch:
         env["CLAUDE_CODE_EFFORT_LEVEL"] = participant.effort  # an inherited one would beat the flag
     cloud = any(name.startswith("CLAUDE_CODE_USE_") for name in (*env, *os.environ))
     keys = ".*" if helpers else r"CLAUDE_CODE_\w+" + (r"|(AWS|GOOGLE|AZURE)_\w+" if cloud else "")
-    # A prompt that starts with /cost or the like never reaches the model.
-    return Launch(argv, env, keys, header="Request:\n\n" if call.prompt.lstrip().startswith("/") else "")
+    return Launch(argv, env, keys, wrap=basics.not_a_command)
 
 
-def read(output: Output, participant: Participant) -> Reply | None:
-    reply, asked, spoke, continued = Reply(), participant.model, False, False
-    for event in output.events():
-        kind = event.get("subtype") if event.get("type") == "system" else event.get("type")
-        if kind == "init" and not re.search(r"\d", asked or ""):
-            asked = event.get("model") or asked  # the alias, resolved
-        elif kind == "api_retry" and (reason := _hopeless(event, spoke)):
-            return _failed(reply, reason, f"{event.get('error_status') or 'no reply'}: {event.get('error')}")
-        elif kind == "model_fallback":
-            return _failed(reply, "model_fallback", f"{event['original_model']} -> {event['fallback_model']}")
-        elif kind == "user":
-            # After the output limit, Claude asks for the rest, and `result` holds only the last piece.
-            continued = bool(event.get("isSynthetic")) and "token limit" in json.dumps(event)
-            reply.text = reply.text if continued else ""
-        elif kind == "assistant" and event["message"].get("model") != "<synthetic>":
-            spoke, reply.model = True, event["message"].get("model")
-            reply.text += "".join(part.get("text", "") for part in event["message"]["content"])
-        elif kind == "result":
-            return _finish(reply, event, output, asked, continued)
-    return None if output.exit is None else _failed(reply, "failed", None)
-
-
-def _hopeless(retry: Json, spoke: bool) -> str | None:
-    """One retry is allowed for a login that refreshes itself, and all of them for a network that worked before."""
-    if retry.get("error_status") in (401, 403) and retry.get("attempt", 2) >= 2:
-        return "auth"
-    if retry.get("error_status") is None and retry.get("attempt", 0) >= 3 and not spoke:
-        return "connection"
-    return "quota" if retry.get("error") == "billing_error" or retry.get("retry_delay_ms", 0) > 120_000 else None
-
-
-def _finish(reply: Reply, result: Json, output: Output, asked: str | None, continued: bool) -> Reply:
-    said = result.get("result") or " ".join(result.get("errors") or [])
-    reply.model = reply.model or next(iter(result.get("modelUsage") or {}), None)
-    if usage := result.get("usage"):
-        cached = usage.get("cache_read_input_tokens", 0) + usage.get("cache_creation_input_tokens", 0)
-        reply.tokens = {"input": usage.get("input_tokens", 0) + cached, "output": usage.get("output_tokens", 0)}
-    reply.cost = result.get("total_cost_usd")
-    if result.get("is_error") or result.get("subtype", "success") != "success":
-        limits = [event["rate_limit_info"].get("status") for event in output.events("rate_limit_event")]
-        named = [_ERRORS[event["error"]] for event in output.events("assistant") if event.get("error") in _ERRORS]
-        return _failed(reply, "quota" if "rejected" in limits else named[-1] if named else classify(said), said)
-    reply.text = reply.text if continued else said
-    if result.get("num_turns") == 0:
-        return _failed(reply, "swallowed_prompt", said)
-    if result.get("stop_reason") in ("max_tokens", "model_context_window_exceeded"):
-        return _failed(reply, "truncated", result["stop_reason"])
-    if result.get("stop_reason") == "refusal":
-        return _failed(reply, "failed", "the model refused")
-    if asked and reply.model and not asked.startswith("arn:") and not models.same_model(asked, reply.model):
-        return _failed(reply, "model_fallback", f"{asked} -> {reply.model}")
-    return reply
-
-
-def _failed(reply: Reply, reason: str, detail: str | None) -> Reply:
-    reply.reason, reply.detail = reason, detail
-    return reply
+PROVIDER = Provider(
+    _launch,
+    claude_events.read,
+    cli=Cli(
+        "claude", "2.1.358", "npm install -g @anthropic-ai/claude-code", "claude auth login", _account, _sandbox_problem
+    ),
+    refusal=_refusal,
+    family="anthropic",
+    default_model=_default_model,
+    efforts=("low", "medium", "high", "xhigh", "max"),
+    options=("max_tokens", "web_search"),
+    spikes=True,
+    context=lambda _: 1_000_000,
+    overhead=5000,
+)

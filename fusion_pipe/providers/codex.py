@@ -10,11 +10,7 @@ from fusion_pipe import files, models
 from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
 from fusion_pipe.failures import classify
 from fusion_pipe.files import Json
-from fusion_pipe.providers import basics
-
-FAMILY: str | None = "openai"
-EFFORTS: tuple[str, ...] = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
-MAX_PROMPT = 1_048_576
+from fusion_pipe.providers import EFFORTS, Cli, Provider, basics, sandbox
 
 # --ignore-user-config drops all settings. These are the user's login and model, so they are passed again.
 _CARRIED = (
@@ -37,7 +33,6 @@ _LOCKED_DOWN = {
     "skills.config": [{"name": "fusion", "enabled": False}],
     "project_doc_max_bytes": 0,  # the brief holds the repo's instructions, redacted
     "shell_environment_policy.ignore_default_excludes": False,
-    "web_search": "disabled",
     "analytics.enabled": False,
 }
 _DISABLED = ("plugins", "apps", "hooks", "unbounded_connection_retries")
@@ -50,21 +45,24 @@ def _settings() -> Json:
     return {**user, **user.get("profiles", {}).get(user.get("profile"), {})}
 
 
-def default_model() -> str | None:
+def _default_model() -> str | None:
     return _settings().get("model")
 
 
-def detect() -> str | None:
-    own_key = os.environ.get("CODEX_API_KEY") or _settings().get("model_provider", "openai") != "openai"
-    usable = not basics.missing("codex") and (own_key or basics.succeeds("codex", "login", "status"))
-    return "codex" if usable else None
+def _account() -> str | None:
+    if (chosen := _settings().get("model_provider", "openai")) != "openai":
+        return f"your provider '{chosen}'"
+    if os.environ.get("CODEX_API_KEY"):
+        return "the key in CODEX_API_KEY, which beats a subscription"
+    said = basics.ask("codex", "login", "status")
+    return None if said is None else "your ChatGPT subscription" if "ChatGPT" in said else "your stored API key"
 
 
-def refusal(call: Call) -> Reply | None:
-    return basics.missing("codex")
+def _sandbox_problem() -> str | None:
+    return "`codex sandbox -- true` fails" if basics.ask("codex", "sandbox", "--", "true") is None else None
 
 
-def launch(call: Call) -> Launch:
+def _launch(call: Call) -> Launch:
     user, participant = _settings(), call.participant
     config = {key: user[key] for key in _CARRIED if key in user}
     env = {name: os.environ[name] for name in ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN") if name in os.environ}
@@ -75,11 +73,14 @@ def launch(call: Call) -> Launch:
         keys = ".*" if "auth" in entry else keys
     if participant.effort:
         config["model_reasoning_effort"] = participant.effort
-    access = {":root": "read"} | {str(path): "deny" for path in call.hidden}
+    access = {":root": "read"} | {str(path): "deny" for path in sandbox.denied(call)}
     if call.write:
-        env["TMPDIR"] = str(files.private_dir(call.repo.with_name(".tmp")))
+        env["TMPDIR"] = str(sandbox.scratch(call))
         access |= {str(call.repo): "write", env["TMPDIR"]: "write"}
-    config |= _LOCKED_DOWN | {"permissions.fusion.filesystem": access}
+    config |= _LOCKED_DOWN | {
+        "permissions.fusion.filesystem": access,
+        "web_search": "live" if call.web_search else "disabled",
+    }
     argv = ["codex", "exec", "--json", "--ephemeral", "--ignore-user-config", "--ignore-rules", "--skip-git-repo-check"]
     argv += [word for key, value in config.items() for word in ("-c", f"{key}={_toml(value)}")]
     argv += [word for feature in _DISABLED for word in ("--disable", feature)]
@@ -106,7 +107,7 @@ def _toml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def read(output: Output, participant: Participant) -> Reply | None:
+def _read(output: Output, participant: Participant) -> Reply | None:
     reply, narration, commands, notice = Reply(), "", list[tuple[int | None, str]](), ""
     for event in output.events():
         kind, item = event.get("type"), event.get("item", {})
@@ -138,8 +139,23 @@ def read(output: Output, participant: Participant) -> Reply | None:
                 commands.append((item.get("exit_code"), item.get("aggregated_output", "")[:500]))
         elif moved := _REROUTE.search(item["message"]):
             reply.model = moved[2]
-            if not models.same_model(moved[1], moved[2]):
+            if not (participant.compound or models.same_model(moved[1], moved[2])):
                 return Reply(reply.text, "model_fallback", f"{moved[1]} -> {moved[2]}", model=moved[2])
     if any(float(wait) > 120 for wait in re.findall(r"retrying .{0,200}? delay=([\d.]+)s", output.errors)):
         return Reply(reply.text, "quota", f"told to wait for minutes: {notice}")
     return None if output.exit is None else Reply(reply.text or narration, "failed")
+
+
+PROVIDER = Provider(
+    _launch,
+    _read,
+    cli=Cli("codex", "0.177.4", "npm install -g @openai/codex", "codex login", _account, _sandbox_problem),
+    family="openai",
+    default_model=_default_model,
+    efforts=(*EFFORTS, "ultra"),
+    options=("web_search",),
+    spikes=True,
+    max_prompt=1_048_576,
+    context=lambda _: _settings().get("model_context_window", 500_000),
+    overhead=10_000,
+)

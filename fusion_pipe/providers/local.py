@@ -1,35 +1,50 @@
-"""A Hugging Face model on this machine, through transformers. It has no tools, so it sees only the prompt."""
+"""A Hugging Face model on this machine, through transformers."""
 
 import importlib.util
+import json
 import sys
+from functools import cache
 from pathlib import Path
 
-from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
-from fusion_pipe.providers import basics
+from fusion_pipe.calls import Call, Launch, Participant, Reply
+from fusion_pipe.providers import Provider, basics
 
-FAMILY: str | None = None
-EFFORTS: tuple[str, ...] = ()
-MAX_PROMPT = 500_000  # about 128,000 tokens; the worker holds the model to its exact context
-
-default_model = detect = basics.nothing
+_MAX_REPLY = 2048  # tokens
 
 
-def refusal(call: Call) -> Reply | None:
-    if call.write:
-        return Reply(reason="unable", detail="a local model has no tools")
+def _refusal(call: Call) -> Reply | None:
     if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
         return Reply(reason="not_installed", detail='it needs the extra: pip install ".[local]" in the checkout')
     return None
 
 
-def launch(call: Call) -> Launch:
-    worker = Path(__file__).with_name("local_worker.py")
+@cache
+def _context(participant: Participant) -> int | None:
+    """Known once the model is on disk. Until then, only the worker can hold it to its context."""
+    from huggingface_hub import try_to_load_from_cache
+
+    name = participant.model or ""
+    try:
+        found = Path(name, "config.json") if Path(name).is_absolute() else try_to_load_from_cache(name, "config.json")
+    except ValueError:
+        return None
+    config = basics.settings(Path(found), json.loads) if isinstance(found, str | Path) else {}
+    return config.get("text_config", config).get("max_position_embeddings") or None
+
+
+def _launch(call: Call) -> Launch:
+    worker, participant = Path(__file__).with_name("local_worker.py"), call.participant
     # Not in the repo, where a folder could pose as the model or as a library. Spinning threads starve siblings.
-    argv = [sys.executable, "-P", str(worker), call.participant.model or ""]
+    argv = [sys.executable, "-P", str(worker), participant.model or "", str(participant.max_tokens or _MAX_REPLY)]
     return Launch(argv, {"OMP_WAIT_POLICY": "PASSIVE"}, keys=r"(HF|HUGGING_FACE)_\w+", cwd=call.work)
 
 
-def read(output: Output, participant: Participant) -> Reply | None:
-    for event in output.events("reply"):
-        return Reply(**event["reply"])
-    return None
+PROVIDER = Provider(
+    _launch,
+    basics.read_worker,
+    refusal=_refusal,
+    options=("max_tokens",),
+    inline=4096,
+    max_prompt=500_000,
+    context=_context,
+)

@@ -1,4 +1,4 @@
-"""The process behind `local:`. It takes a model as its argument and a prompt on stdin, and prints one JSON line."""
+"""The process behind `local:`. `local_worker.py MODEL MAX_TOKENS`, with the prompt on stdin."""
 
 import json
 import sys
@@ -6,10 +6,10 @@ import sys
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-MAX_REPLY, MIN_REPLY = 2048, 256  # tokens
+MIN_REPLY = 256  # tokens
 
 
-def answer(name: str, prompt: str) -> dict[str, object]:
+def answer(name: str, max_tokens: int, prompt: str) -> dict[str, object]:
     try:
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
@@ -20,17 +20,18 @@ def answer(name: str, prompt: str) -> dict[str, object]:
     messages = [{"role": "user", "content": prompt}]
     inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt", return_dict=True)
     used, context = inputs["input_ids"].shape[1], config.get_text_config().max_position_embeddings
-    if used + MIN_REPLY > context:
+    if used + min(max_tokens, MIN_REPLY) > context:
         return {"reason": "too_large", "detail": f"the prompt has {used} tokens; the model's context is {context}"}
     device = torch.accelerator.current_accelerator(check_available=True)
     # Half precision is emulated, and slow, on most CPUs.
     model = AutoModelForCausalLM.from_pretrained(name, dtype="auto" if device else "float32", trust_remote_code=False)
-    room = min(MAX_REPLY, context - used)
+    room = min(max_tokens, context - used)
     # Small models loop without a penalty.
     generated = model.to(device).generate(**inputs.to(device or "cpu"), max_new_tokens=room, repetition_penalty=1.15)
     tokens = generated[0, used:]
+    print(json.dumps({"type": "text", "text": tokenizer.decode(tokens, skip_special_tokens=True)}))
     return {
-        "text": tokenizer.decode(tokens, skip_special_tokens=True),
+        "cost": 0,
         "reason": "truncated" if len(tokens) == room else None,
         "model": name,
         "tokens": {"input": used, "output": len(tokens)},
@@ -38,4 +39,5 @@ def answer(name: str, prompt: str) -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    print(json.dumps({"type": "reply", "reply": answer(sys.argv[1], sys.stdin.buffer.read().decode())}), flush=True)
+    reply = answer(sys.argv[1], int(sys.argv[2]), sys.stdin.buffer.read().decode())
+    print(json.dumps({"type": "reply", "reply": reply}), flush=True)

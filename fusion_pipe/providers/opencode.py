@@ -3,21 +3,17 @@
 import json
 import os
 import re
-import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from fusion_pipe import files
 from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
 from fusion_pipe.failures import classify
 from fusion_pipe.files import Json
 from fusion_pipe.git import private_git
-from fusion_pipe.providers import basics, opencode_sandbox
-from fusion_pipe.redact import CREDENTIAL_VARIABLE
-
-FAMILY: str | None = None
-EFFORTS: tuple[str, ...] = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-MAX_PROMPT = files.MAX_INPUT
+from fusion_pipe.providers import EFFORTS, Cli, Provider, basics, sandbox
 
 _AGENT = "fusion-pipe-participant"
 _SWITCHED_OFF = ("PROJECT_CONFIG", "CLAUDE_CODE", "EXTERNAL_SKILLS", "AUTOUPDATE", "MODELS_FETCH")
@@ -32,15 +28,14 @@ _LONGEST_BACKOFF = 70
 @cache
 def _settings() -> list[Json]:
     """The user's own, last wins."""
-    import json5
-
     paths = [home / name for home in _config_dirs() for name in ("config.json", "opencode.json", "opencode.jsonc")]
     paths += [Path(os.environ[name]) for name in ("OPENCODE_CONFIG",) if os.environ.get(name)]
+    inline: Any
     try:
-        inline = json5.loads(os.environ.get("OPENCODE_CONFIG_CONTENT") or "{}")
+        inline = basics.commented_json(os.environ.get("OPENCODE_CONFIG_CONTENT") or "{}")
     except ValueError:
         inline = {}
-    return [*(basics.settings(path, json5.loads) for path in paths), inline]
+    return [*(basics.settings(path, basics.commented_json) for path in paths), inline]
 
 
 def _config_dirs() -> list[Path]:
@@ -52,32 +47,34 @@ def _login() -> Path:
     return files.user_dir("XDG_DATA_HOME", ".local/share") / "opencode/auth.json"
 
 
-def default_model() -> str | None:
+def _default_model() -> str | None:
     return next((layer["model"] for layer in reversed(_settings()) if layer.get("model")), None)
 
 
-def detect() -> str | None:
+def _seat() -> str | None:
     """Never one of opencode's free models unasked: they would send the repo to a provider that the user never chose."""
-    if basics.missing("opencode"):
-        return None
     if os.environ.get("DEEPSEEK_API_KEY") or "deepseek" in basics.settings(_login(), json.loads):
         return "deepseek"
-    return f"opencode:{model}" if (model := default_model()) else None
+    return f"opencode:{model}" if (model := _default_model()) else None
 
 
-def refusal(call: Call) -> Reply | None:
-    if call.write and sys.platform != "linux":
-        return Reply(reason="sandbox", detail="opencode's shell needs bubblewrap; give the spike to another --by")
-    return basics.missing("opencode") or (basics.broken_bubblewrap() if call.write else None)
+def _account() -> str | None:
+    named = {
+        *basics.settings(_login(), json.loads),
+        *(name for layer in _settings() for name in layer.get("provider", {})),
+    }
+    named |= {"deepseek"} if os.environ.get("DEEPSEEK_API_KEY") else set()
+    return f"your account with {', '.join(sorted(named))}" if named else _default_model()
 
 
-def launch(call: Call) -> Launch:
+def _refusal(call: Call) -> Reply | None:
+    return Reply(reason="sandbox", detail=sandbox.problem()) if call.write and sandbox.problem() else None
+
+
+def _launch(call: Call) -> Launch:
     model, effort = call.participant.model or "", call.participant.effort
     if call.write:
-        folder = call.repo
-        for name in (".opencode", "opencode.json", "opencode.jsonc"):
-            if os.path.lexists(folder / name):
-                (folder / name).rename(folder / f"{name}.disabled")
+        sandbox.disarm(folder := call.repo)
     else:
         folder = files.private_dir(call.work / "scratch")
         private_git(folder, "init", "--template=")  # or it looks for plugins in the folders above
@@ -86,12 +83,23 @@ def launch(call: Call) -> Launch:
     argv = ["opencode", "run", "--format", "json", "--pure", "--dir", str(folder), "--agent", _AGENT, "--title", "t"]
     argv += ["--print-logs", "--log-level", "INFO", "-m", model, *(["--variant", effort] if effort else [])]
     if call.write:
-        argv = [*opencode_sandbox.outer(call, _login(), _config_dirs()), *argv]
+        argv = [*_sandbox(call), *argv]
+    if call.participant.max_tokens:
+        env["OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX"] = str(call.participant.max_tokens)
     vendor = re.split("[-/]", model)[0].lower()
     named = re.findall(r"[A-Z][A-Z0-9_]+", json.dumps([layer.get("provider") for layer in _settings()]))
     prefixes = (re.escape(vendor.upper().removesuffix("AI")), _KEYS.get(vendor, "OPENCODE"))
     keys = "|".join([*named, *(rf"{prefix}\w*" for prefix in prefixes)])
     return Launch(argv, env, keys, cwd=folder)
+
+
+def _sandbox(call: Call) -> list[str]:
+    """opencode stops unless it can write to its folders. Its state and data start empty, but for the login."""
+    cache, state = files.user_dir("XDG_CACHE_HOME", ".cache"), files.user_dir("XDG_STATE_HOME", ".local/state")
+    for folder in (cache / "opencode", _config_dirs()[0], _login().parent):
+        files.private_dir(folder)
+    fresh = replace(call, hidden=(*call.hidden, files.private_dir(state / "opencode")))
+    return sandbox.outer(fresh, own=[cache / "opencode", *_config_dirs(), Path.home() / ".aws"], writable=[_login()])
 
 
 def _config(call: Call) -> Json:
@@ -100,8 +108,7 @@ def _config(call: Call) -> Json:
     config = dict(_settings()[-1])
     if call.write:
         permission |= {"edit": "allow", "bash": "allow", "external_directory": "deny"}
-        variables = [*filter(CREDENTIAL_VARIABLE.search, os.environ), "OPENCODE_CONFIG_CONTENT"]
-        config["shell"] = str(opencode_sandbox.shell(call, [_login().parent, *_config_dirs()], variables))
+        config["shell"] = str(sandbox.shell(call, [_login().parent, *_config_dirs()], ["OPENCODE_CONFIG_CONTENT"]))
     else:
         permission["external_directory"] = {"*": "deny", f"{call.repo}/*": "allow"}
     role = f"You are a software engineer. The repository is {call.repo}. Give every tool an absolute path in it."
@@ -117,7 +124,7 @@ def _config(call: Call) -> Json:
     }
 
 
-def read(output: Output, participant: Participant) -> Reply | None:
+def _read(output: Output, participant: Participant) -> Reply | None:
     steps = [event["part"] for event in output.events("step_finish")]
     texts = [event["part"] for event in output.events("text")]
     last, log = steps[-1] if steps else {}, output.errors
@@ -165,3 +172,19 @@ def _hopeless(log: str, quiet: float, progressed: bool) -> tuple[str, str] | Non
         return reason, latest[1]
     spent = len(errors) >= _TRIES and all(errors[-_TRIES:])
     return (reason, latest[1]) if spent or quiet > _LONGEST_BACKOFF else None
+
+
+PROVIDER = Provider(
+    _launch,
+    _read,
+    cli=Cli(
+        "opencode", "1.19.5", "npm install -g opencode-ai", "opencode auth login", _account, sandbox.problem, _seat
+    ),
+    refusal=_refusal,
+    default_model=_default_model,
+    quota=lambda participant: (participant.model or "").partition("/")[0],
+    efforts=EFFORTS,
+    options=("max_tokens",),
+    spikes=True,
+    overhead=2000,
+)

@@ -2,28 +2,34 @@
 
 import json
 
-NAMES = ("claude", "codex", "deepseek")
+SPIKERS = ("claude", "codex", "deepseek", "gemini")
+NAMES = (*SPIKERS, "grok")
+SHELLS = {"claude": "Bash", "deepseek": "bash", "gemini": "run_shell_command", "grok": "run_terminal_cmd"}
+# name: (the tool that reads, the tool that writes, their argument for the path)
+FILES = {
+    "claude": ("Read", "Write", "file_path"),
+    "deepseek": ("read", "write", "filePath"),
+    "gemini": ("read_file", "write_file", "file_path"),
+    "grok": ("read_file", "write", "target_file"),
+}
 
 
 def shell(name, command):
     if name == "codex":
         arguments = {"cmd": command, "yield_time_ms": 30_000}
         return {"tool": ("exec", f"text(await tools.exec_command({json.dumps(arguments)}))")}
-    return {"tool": ("Bash" if name == "claude" else "bash", {"command": command, "description": "Run it"})}
+    return {"tool": (SHELLS[name], {"command": command, "description": "Run it"})}
 
 
 def read(name, path):
-    if name == "codex":
-        return shell(name, f"cat {path}")
-    return {"tool": ("Read", {"file_path": str(path)}) if name == "claude" else ("read", {"filePath": str(path)})}
+    return shell(name, f"cat {path}") if name == "codex" else {"tool": (FILES[name][0], {FILES[name][2]: str(path)})}
 
 
 def create(name, path):
     if name == "codex":
         patch = f"*** Begin Patch\n*** Add File: {path}\n+written\n*** End Patch"
         return {"tool": ("exec", f"text(await tools.apply_patch({json.dumps(patch)}))")}
-    key = "file_path" if name == "claude" else "filePath"
-    return {"tool": ("Write" if name == "claude" else "write", {key: str(path), "content": "written\n"})}
+    return {"tool": (FILES[name][1], {FILES[name][2]: str(path), "content": "written\n"})}
 
 
 def copy_of(world, spike=False):

@@ -1,4 +1,4 @@
-"""A scripted model server on loopback: Anthropic Messages, OpenAI Responses and Chat Completions.
+"""A scripted model server on loopback: Anthropic Messages, OpenAI Responses, Chat Completions and Gemini.
 
 `server.script` is a list of steps (the nth request gets the nth; the last repeats) or a function
 from a Request to a step. A step is a dict:
@@ -11,9 +11,12 @@ from a Request to a step. A step is a dict:
     model      the model that claims to answer
     delay      seconds before the reply
     cut        after the first event, "stall" or "eof"
+    raw        (status, content type, body): the whole response, as it is
 """
 
 import json
+import re
+import sys
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -36,7 +39,8 @@ ERRORS = {
 
 @dataclass
 class Request:
-    cli: str
+    api: str  # a key of PROTOCOLS
+    path: str
     headers: dict
     body: dict
 
@@ -48,8 +52,12 @@ class Request:
     def tool_results(self):
         """What the tools have returned so far in this conversation."""
         results = []
-        for item in self.body.get("messages") or self.body["input"]:
-            if item.get("role") == "tool":
+        for item in self.body.get("messages") or self.body.get("input") or self.body["contents"]:
+            if "parts" in item:
+                results += [
+                    json.dumps(part["functionResponse"]) for part in item["parts"] if "functionResponse" in part
+                ]
+            elif item.get("role") == "tool":
                 results.append(item["content"])
             elif item.get("type", "").endswith("_call_output"):
                 results.append(item["output"])
@@ -102,16 +110,27 @@ def chat_events(step, model, n):
         function = {"name": name, "arguments": json.dumps(arguments)}
         delta["tool_calls"] = [{"index": 0, "id": f"call_{n}", "type": "function", "function": function}]
     finish = "length" if step.get("truncated") else "tool_calls" if "tool" in step else "stop"
-    head = {"id": f"chat_{n}", "created": 0, "model": model}
+    head = {"id": f"chat_{n}", "object": "chat.completion.chunk", "created": 0, "model": model}
     usage = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
     yield {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
     yield {**head, "choices": [{"index": 0, "delta": {}, "finish_reason": finish}], "usage": usage}
 
 
+def gemini_events(step, model, n):
+    parts = [{"text": step["text"]}] if step.get("text") else []
+    if "tool" in step:
+        parts.append({"functionCall": {"name": step["tool"][0], "args": step["tool"][1]}})
+    yield {"modelVersion": model, "candidates": [{"content": {"role": "model", "parts": parts}}]}
+    end = {"content": {"role": "model", "parts": []}, "finishReason": "MAX_TOKENS" if step.get("truncated") else "STOP"}
+    usage = {"promptTokenCount": 100, "candidatesTokenCount": 20, "totalTokenCount": 120}
+    yield {"modelVersion": model, "candidates": [end], "usageMetadata": usage}
+
+
 PROTOCOLS = {
-    "messages": ("claude", messages_events),
-    "responses": ("codex", responses_events),
-    "completions": ("opencode", chat_events),
+    "messages": messages_events,
+    "responses": responses_events,
+    "completions": chat_events,
+    "streamGenerateContent": gemini_events,
 }
 
 
@@ -126,24 +145,28 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def do_GET(self):
-        self.begin(404, "application/json", {})
+        page = self.server.pages.get(self.path)
+        self.begin(404 if page is None else 200, "application/json", {})
+        self.wfile.write(json.dumps(page or {}).encode())
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers.get("content-length", 0)))
-        endpoint = self.path.split("?")[0].rsplit("/", 1)[-1]
-        if endpoint not in PROTOCOLS:
+        *_, before, api = re.split("[/:]", self.path.split("?")[0])
+        if api not in PROTOCOLS:
             return self.do_GET()
-        cli, events = PROTOCOLS[endpoint]
-        request = Request(cli, {name.lower(): value for name, value in self.headers.items()}, json.loads(raw))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        request = Request(api, self.path, headers, {"model": before} | json.loads(raw))
         n, step = self.server.next_step(request)
         self.server.closing.wait(step.get("delay", 0))
         if "error" in step:
-            status, kind, message = ERRORS[step["error"]][cli != "claude"]
-            self.begin(status, "application/json", step.get("headers", {}))
-            error = {"type": "error", "error": {"type": kind, "code": kind, "message": message}}
-            return self.wfile.write(json.dumps(error).encode())
+            status, kind, message = ERRORS[step["error"]][api != "messages"]
+            error = {"type": kind, "code": status if "Content" in api else kind, "message": message}
+            step = step | {"raw": (status, "application/json", json.dumps({"type": "error", "error": error}))}
+        if "raw" in step:
+            self.begin(*step["raw"][:2], step.get("headers", {}))
+            return self.wfile.write(step["raw"][2].encode())
         self.begin(200, "text/event-stream", step.get("headers", {}))
-        for event in events(step, step.get("model", request.body["model"]), n):
+        for event in PROTOCOLS[api](step, step.get("model", request.body["model"]), n):
             name = f"event: {event['type']}\n" if "type" in event else ""
             self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
             if "cut" in step:
@@ -151,13 +174,22 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class ModelServer(ThreadingHTTPServer):
+    request_queue_size = 256
+    aside = None  # requests with these words are answered outside the script
+
+    def handle_error(self, *_):
+        if not isinstance(sys.exception(), ConnectionError):  # a client that was stopped on purpose
+            super().handle_error(*_)
+
     def __init__(self, script=({"text": "An answer."},)):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.script, self.requests = script, []
+        self.script, self.requests, self.pages = script, [], {}
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.lock, self.closing = threading.Lock(), threading.Event()
 
     def next_step(self, request):
+        if self.aside and self.aside in request.text:
+            return 0, {"text": "A title"}
         with self.lock:
             n = len(self.requests)
             self.requests.append(request)

@@ -1,0 +1,77 @@
+"""The checks that everyone passes before anyone is called, and the calls that would follow."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from fusion_pipe import adapter, host, inlining
+from fusion_pipe.calls import Call, Participant
+from fusion_pipe.config import Config
+from fusion_pipe.errors import FusionError
+from fusion_pipe.failures import REMEDIES
+from fusion_pipe.ledger import Round, Seat
+from fusion_pipe.providers import Cli, provider, sandbox
+from fusion_pipe.runs import Run
+from fusion_pipe.text import note
+
+
+def call_for(participant: Participant, prompt: str, round_: Round, config: Config) -> Call:
+    timeout = config.timeout if config.timeout_binds else participant.timeout or config.timeout
+    searches = round_.web_search and "web_search" in provider(participant.kind).options
+    return Call(participant, prompt, round_.role, timeout, config.secrets == "block", searches)
+
+
+def problem(seat: Seat, round_: Round, config: Config) -> str | None:
+    """Why neither the seat's participant nor its backup can be called."""
+    candidates = filter(None, (seat.participant.backup, seat.participant))
+    refusals = [adapter.refusal(call_for(member, seat.prompt, round_, config)) for member in candidates]
+    refused = refusals[-1]
+    return f"{refused.detail}. {REMEDIES[refused.reason or 'failed']}" if refused and all(refusals) else None
+
+
+@cache
+def account(cli: Cli) -> str | None:
+    return cli.account()
+
+
+def obstacle(member: Participant, config: Config) -> str | None:
+    """What keeps it from drafting here, its login included, as far as that can be told for free."""
+    round_, cli = Round(next(iter(member.roles), "draft"), "", []), provider(member.kind).cli
+    if found := problem(Seat(replace(member, backup=None), ""), round_, config):
+        return found
+    # opencode takes keys from more variables than can be known, and an unverified CLI cannot be asked.
+    if cli and cli.tested and (not cli.seat or member.quota == "deepseek") and not account(cli):
+        return f"it is not logged in. Run: {cli.login}"
+    return None
+
+
+def admit(seats: list[Seat], round_: Round, config: Config) -> None:
+    """Refuse the whole round if any of its calls cannot work."""
+    host.require_able()
+    for seat in seats:
+        if found := problem(seat, round_, config):
+            raise FusionError(f"{seat.participant.name}: {found}")
+
+
+def warn(seats: list[Seat], round_: Round) -> None:
+    """Say what was asked for that a participant cannot honour."""
+    for member in dict.fromkeys(seat.participant for seat in seats):
+        module = provider(member.kind)
+        for option, wanted in (("max_tokens", member.max_tokens), ("web_search", round_.web_search)):
+            if wanted and option not in module.options:
+                note(f"{member.name} has no {option}, and goes without.")
+        if module.own_copy and sandbox.problem():
+            note(f"{member.name} works in a copy of its own, with no sandbox around it: {sandbox.problem()}.")
+
+
+def placed(call: Call, run: Run, copy: Path) -> tuple[Call, list[str] | None]:
+    """The call as it is made in that copy; and, if it cannot read the repo, the files that it is shown."""
+    hidden, protected = host.guarded_paths(run)
+    call = replace(call, repo=copy, hidden=hidden, protected=protected)
+    if not provider(call.participant.kind).inline:
+        return call, None
+    status = run.load()
+    brief = run.brief(status)
+    if call.prompt == brief or not call.prompt.startswith(brief):  # the user's own prompt is sent as it is
+        return call, []
+    return inlining.with_files(call, brief, brief.partition("\n## Files\n")[0].removeprefix("# Brief\n\n## Task"))

@@ -1,0 +1,119 @@
+import re
+import shutil
+import sys
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from fusion_pipe import admission, config, host, probing, report, roster
+from fusion_pipe.calls import Participant
+from fusion_pipe.commands import install, repo_of
+from fusion_pipe.config import Config
+from fusion_pipe.errors import DONE, FAILED, WRITE_LEAK, FusionError
+from fusion_pipe.providers import PROVIDERS, Cli, basics, provider
+from fusion_pipe.redact import redact
+from fusion_pipe.text import one_line
+
+_MEND_SANDBOX = "sudo apt-get install bubblewrap socat; sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0"
+
+
+class Row(NamedTuple):
+    subject: str
+    check: str
+    state: str  # ok; warn, for what only limits you; fail, for what stops a run
+    detail: str
+    fix: str = ""
+
+
+def main(args: Namespace) -> int:
+    host.require_outside_sandbox()
+    with ThreadPoolExecutor() as pool:
+        checked = pool.map(_cli_rows, [cli for kind in PROVIDERS if (cli := provider(kind).cli)])
+    rows = [*(row for cli_rows in checked for row in cli_rows), *_skill_rows()]
+    try:
+        settings = config.load(repo_of(args), args.timeout)
+        for name in settings.roster:
+            roster.participant(name, settings)
+        for panel in settings.panels.values():
+            roster.seated(panel["members"], settings)
+            roster.participant(panel.get("judge", "claude"), settings)
+    except FusionError as error:
+        rows.append(Row("configuration", "valid", "fail", str(error)))
+    else:
+        rows += [Row("configuration", "valid", "ok", "valid"), *_roster_rows(settings, args)]
+    rows = [row._replace(detail=one_line(redact(row.detail)[0], 500)) for row in rows]
+    widths = [max(len(row[column]) for row in rows) for column in range(3)]
+    table = (
+        "  ".join([*map(str.ljust, row, widths), row.detail + (f"  Fix: {row.fix}" if row.fix else "")]) for row in rows
+    )
+    report.say(args.json, {"checks": [row._asdict() for row in rows]}, *table)
+    leaked = any(row.detail.startswith("WRITE LEAK") for row in rows)
+    return WRITE_LEAK if leaked else FAILED if any(row.state == "fail" for row in rows) else DONE
+
+
+def _cli_rows(cli: Cli) -> list[Row]:
+    name, reinstall = cli.program, f"{cli.install}@{cli.tested}" if cli.tested else cli.install
+    if not shutil.which(name):
+        return [Row(name, "version", "warn", "not installed" + ("" if cli.tested else "; unverified"), reinstall)]
+    found = re.search(r"\d+\.\d+\.\d+\S*", basics.ask(name, "--version") or "")
+    version = found[0] if found else "no version reported"
+    if not cli.tested:
+        return [
+            Row(
+                name,
+                "version",
+                "warn",
+                f"{version}; unverified: never run by this project",
+                f"fusion-pipe selftest {name}",
+            )
+        ]
+    rows = [Row(name, "version", "ok", f"{version}, as tested")]
+    if version != cli.tested:
+        rows = [Row(name, "version", "warn", f"{version}; tested with {cli.tested}", f"if a call fails, {reinstall}")]
+    try:
+        account = admission.account(cli)
+    except FusionError as error:
+        return [*rows, Row(name, "login", "fail", str(error))]
+    rows.append(
+        Row(name, "login", "ok", f"bills {account}")
+        if account
+        else Row(name, "login", "warn", "not logged in", cli.login)
+    )
+    if not provider(name).spikes:
+        return rows
+    problem, mend = cli.sandbox_problem(), _MEND_SANDBOX if sys.platform == "linux" else ""
+    return [*rows, Row(name, "sandbox", "warn", problem, mend) if problem else Row(name, "sandbox", "ok", "works")]
+
+
+def _skill_rows() -> list[Row]:
+    states = {str(folder): install.state(folder) for folder in install.skill_folders()}
+    return [
+        Row(
+            "skill",
+            "install",
+            *(("ok", folder) if state == "installed" else ("warn", f"{folder}: {state}", "fusion-pipe install")),
+        )
+        for folder, state in states.items()
+    ]
+
+
+def _roster_rows(settings: Config, args: Namespace) -> list[Row]:
+    try:
+        members = roster.choose([], args.panel, settings)
+    except FusionError as error:
+        return [Row("roster", "usable", "fail", str(error).partition(" See `")[0], "log in to a CLI, as above")]
+    rows, ready = [], list[Participant]()
+    for member in members:
+        problem = admission.obstacle(member, settings)
+        rows.append(Row(member.name, "roster", "fail" if problem else "ok", problem or f"family {member.family}"))
+        ready += [] if problem or "#" in member.name else [member]  # a second sample would prove nothing more
+    for call in probing.selftest(ready, settings) if args.live and ready else []:
+        rows.append(
+            Row(
+                call["participant"],
+                "live",
+                "fail" if call["reason"] or call["write_leak"] else "ok",
+                probing.outcome(call),
+            )
+        )
+    return rows

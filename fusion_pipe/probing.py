@@ -1,0 +1,42 @@
+"""One real call for each participant, to prove that it can read a file in a frozen copy and answer in form."""
+
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from fusion_pipe import briefing, coverage, files, prompts, report, rounds, runs
+from fusion_pipe.calls import Participant
+from fusion_pipe.config import Config
+from fusion_pipe.files import Json
+from fusion_pipe.ledger import Round, Seat
+
+_FILE = "selftest.txt"
+
+
+def selftest(members: list[Participant], config: Config) -> list[Json]:
+    """Their calls, made all at once. A member with no tools is shown the file, as it would be in a round."""
+    word = f"word-{os.urandom(4).hex()}"  # in the file and nowhere else, so only reading finds it
+    with tempfile.TemporaryDirectory() as folder:
+        repo = Path(folder).resolve()
+        files.write(repo / _FILE, f"{word}\n")
+        with briefing.scratch_run(briefing.Request("A test of your set-up.\n", verbatim=True), repo, config) as run:
+            prompt = prompts.render("selftest", brief=run.brief(run.load()))
+            rounds.play(run, Round("selftest", word, [Seat(replace(m, backup=None), prompt) for m in members]), config)
+            status = run.load()
+            calls = coverage.calls_of(status["rounds"]["selftest"])
+            for call in calls:
+                if call["status"] == "ok" and (word not in run.answer(call) or call["verdict"] != "confirmed"):
+                    call |= {"status": "error", "reason": "wrong_answer", "detail": run.answer(call).strip()[:300]}
+        files.remove(runs.registry(repo))
+    # The files went with the run.
+    return [
+        call | dict.fromkeys(("prompt", "answer", "partial")) | {"write_leak": status["write_leak"]} for call in calls
+    ]
+
+
+def outcome(call: Json) -> str:
+    if call["write_leak"]:
+        return "WRITE LEAK: the frozen copy was changed."
+    model = call["observed_model"] or call["configured_model"] or "model not reported"
+    return report.failure(call) if call["reason"] else f"ok ({model}, {call['seconds']:.1f} s)"

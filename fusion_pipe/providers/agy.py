@@ -1,0 +1,41 @@
+"""Antigravity's CLI, from its release notes and integrators' reports. It has no dependable read-only mode."""
+
+import json
+
+from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
+from fusion_pipe.failures import classify
+from fusion_pipe.providers import Cli, Provider, basics, sandbox
+
+
+def _launch(call: Call) -> Launch:
+    sandbox.disarm(call.repo)
+    argv = ["agy", "--input-format", "stream-json", "--output-format", "stream-json", "--disable-slash-commands"]
+    argv += ["--add-dir", str(call.repo), "--print-timeout", f"{call.timeout + 10:.0f}s"]  # its own is five minutes
+    argv += ["--model", call.participant.model] if call.participant.model else []
+    return Launch([*sandbox.around_an_agent(call), *argv], keys=r"(GEMINI|GOOGLE|AGY)_\w+", wrap=_as_event)
+
+
+def _as_event(prompt: str) -> str:
+    """On stdin, since a prompt in argv is limited in size and anyone on the machine can read it."""
+    return json.dumps({"event": "user", "message": {"role": "user", "content": basics.not_a_command(prompt)}}) + "\n"
+
+
+def _read(output: Output, participant: Participant) -> Reply | None:
+    for result in (event["result"] for event in output.events() if event.get("event") == "result"):
+        reply = Reply(result.get("response") or "")
+        if usage := result.get("usage"):
+            reply.tokens = {"input": usage["input_tokens"], "output": usage["output_tokens"]}
+        if result["status"] != "SUCCESS":
+            detail = str(result.get("error") or result["status"])
+            return reply.failed(classify(detail), detail)
+        return reply
+    return None
+
+
+PROVIDER = Provider(
+    _launch,
+    _read,
+    cli=Cli("agy", None, install="see antigravity.google/cli", login="agy"),
+    family="google",
+    own_copy=True,
+)

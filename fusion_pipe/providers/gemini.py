@@ -1,0 +1,151 @@
+"""Gemini CLI. It gets a private home for each call, because nothing else keeps the user's hooks and servers out."""
+
+import json
+import os
+import re
+from functools import cache
+from pathlib import Path
+
+from fusion_pipe import files
+from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
+from fusion_pipe.failures import classify
+from fusion_pipe.files import Json
+from fusion_pipe.providers import Cli, Provider, basics, sandbox
+
+_READ_TOOLS = ["read_file", "read_many_files", "grep_search", "glob", "list_directory"]
+_WRITE_TOOLS = ["write_file", "replace", "run_shell_command"]
+_POLICY = """
+[[rule]]
+toolName = "*"
+decision = "deny"
+priority = 900
+
+[[rule]]
+toolName = {tools}
+decision = "allow"
+allowRedirection = true
+priority = 950
+"""
+_LOGIN_FILES = ("oauth_creds.json", "google_accounts.json", "gemini-credentials.json", ".env")
+
+
+def _home() -> Path:
+    return files.user_dir("GEMINI_CLI_HOME", "") / ".gemini"
+
+
+@cache
+def _settings() -> Json:
+    return basics.settings(_home() / "settings.json", basics.commented_json)
+
+
+def _default_model() -> str | None:
+    chosen = _settings().get("model") or {}
+    return os.environ.get("GEMINI_MODEL") or (chosen if isinstance(chosen, str) else chosen.get("name"))
+
+
+def _auth_type() -> str | None:
+    chosen = _settings().get("security", {}).get("auth", {}).get("selectedType")
+    vertex = "vertex-ai" if os.environ.get("GOOGLE_GENAI_USE_VERTEXAI") == "true" else None
+    return chosen or vertex or ("gemini-api-key" if os.environ.get("GEMINI_API_KEY") else None)
+
+
+def _account() -> str | None:
+    return {"gemini-api-key": "your Gemini API key", "oauth-personal": "your Google login"}.get(
+        _auth_type() or "", _auth_type()
+    )
+
+
+def _refusal(call: Call) -> Reply | None:
+    return Reply(reason="sandbox", detail=sandbox.problem()) if call.write and sandbox.problem() else None
+
+
+def _launch(call: Call) -> Launch:
+    participant, home = call.participant, call.work / "home"
+    files.write_json(home / ".gemini/settings.json", _private_settings(participant))
+    logins = [(_home() / name).resolve() for name in _LOGIN_FILES if (_home() / name).exists()]
+    for name in _LOGIN_FILES:  # links, so that a refreshed login is kept
+        if (_home() / name).exists() and not (home / ".gemini" / name).exists():
+            (home / ".gemini" / name).symlink_to((_home() / name).resolve())
+    tools = _READ_TOOLS + _WRITE_TOOLS * call.write + ["google_web_search"] * call.web_search
+    files.write(home / "policy.toml", _POLICY.format(tools=json.dumps(tools)))
+    # The flag passes the start-up gate, and the variable keeps the repo's settings unloaded.
+    env = {"GEMINI_CLI_TRUST_WORKSPACE": "false", "GEMINI_CLI_NO_RELAUNCH": "1", "GEMINI_CLI_HOME": str(home)}
+    argv = ["gemini", "-o", "stream-json", "--skip-trust", "--approval-mode", "default", "-e", "none"]
+    argv += ["--admin-policy", str(home / "policy.toml"), "--allowed-mcp-server-names", "none"]
+    argv += ["-m", participant.model] if participant.model else []
+    if call.write:
+        env["PATH"] = f"{sandbox.shell(call).parent}{os.pathsep}{os.environ['PATH']}"
+        cloud = files.user_dir("XDG_CONFIG_HOME", ".config") / "gcloud"
+        argv = [*sandbox.outer(call, own=[cloud], writable=[home, *logins]), *argv]
+    return Launch(argv, env | {"GEMINI_SANDBOX": "false"}, r"(GEMINI|GOOGLE)_\w+", wrap=_literal)
+
+
+def _private_settings(participant: Participant) -> Json:
+    thinking = {"thinkingConfig": {"thinkingLevel": participant.effort.upper()}} if participant.effort else {}
+    limit = {"maxOutputTokens": participant.max_tokens} if participant.max_tokens else {}
+    override = {"match": {"isChatModel": True}, "modelConfig": {"generateContentConfig": thinking | limit}}
+    own = _settings().get("modelConfigs", {})
+    return {
+        "security": {"auth": {"selectedType": _auth_type()} if _auth_type() else {}},
+        "modelConfigs": own | {"customOverrides": own.get("customOverrides", []) + [override] * bool(thinking | limit)},
+        "context": {"fileName": "none-of-the-repos.md"},  # the brief holds the repo's instructions, redacted
+        "privacy": {"usageStatisticsEnabled": False},
+        "general": {"maxAttempts": 4, "enableAutoUpdate": False},
+        "advanced": {"ignoreLocalEnv": True},
+        "skills": {"enabled": False},
+    }
+
+
+def _literal(prompt: str) -> str:
+    """Gemini pastes in any file that an @word resembles, unredacted, unless the sign is escaped."""
+    if "@" not in prompt:
+        return basics.not_a_command(prompt)
+    return "In this request each at sign has a backslash before it. Read it without.\n\n" + prompt.replace("@", "\\@")
+
+
+def _read(output: Output, participant: Participant) -> Reply | None:
+    reply, narration = Reply(), ""
+    for event in output.events():
+        if event.get("type") == "message" and event["role"] == "assistant":
+            reply.text += event["content"]
+        elif event.get("type") == "tool_use":
+            narration, reply.text = reply.text or narration, ""
+        elif event.get("type") == "result":
+            return _finish(reply, narration, event, output, participant)
+    for attempt in re.findall(r"Attempt \d+ failed.*", output.errors):
+        if (reason := classify(attempt)) in ("quota", "connection") and not narration:
+            return reply.failed(reason, attempt)
+    return None if output.exit is None else reply.failed("failed")
+
+
+def _finish(reply: Reply, narration: str, result: Json, output: Output, participant: Participant) -> Reply:
+    stats = result.get("stats", {})
+    used = {name: model["total_tokens"] for name, model in stats.get("models", {}).items() if model["total_tokens"]}
+    if used:
+        reply.model = max(used, key=used.__getitem__)  # a small model may have chosen it
+        reply.tokens = {"input": stats["input_tokens"], "output": stats["total_tokens"] - stats["input_tokens"]}
+    if result["status"] != "success":
+        errors = [event["message"] for event in (*output.events("error"), result.get("error")) if event]
+        detail = errors[-1] if errors else "it reported an error"
+        broken = "truncated" if "finish reason" in detail else "failed"
+        return reply.failed(classify(detail, broken), detail)
+    if not reply.text and not used and "stats" in result:
+        return reply.failed("too_large", "gemini sent no request, as it does with a prompt over its context")
+    if narration and not reply.text:
+        return Reply(narration, "narration")
+    return reply if (participant.model or "").startswith("auto") else basics.check_model(reply, participant)
+
+
+PROVIDER = Provider(
+    _launch,
+    _read,
+    cli=Cli("gemini", "0.72.0", "npm install -g @google/gemini-cli", "gemini", _account, sandbox.problem),
+    refusal=_refusal,
+    family="google",
+    default_model=_default_model,
+    efforts=("low", "medium", "high"),
+    options=("max_tokens", "web_search"),
+    spikes=True,
+    context=lambda _: 1_048_576,
+    overhead=10_000,
+)

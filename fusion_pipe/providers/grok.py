@@ -1,0 +1,65 @@
+"""xAI's grok. It can print Claude Code's events, so they are read the same way."""
+
+import os
+import re
+import tomllib
+
+from fusion_pipe import files
+from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
+from fusion_pipe.files import Json
+from fusion_pipe.providers import EFFORTS, Cli, Provider, basics, claude_events, sandbox
+
+# It would also load Claude's and Cursor's hooks and servers, and make calls of its own on the side.
+_OFF = [
+    f"{tool}_{part}_ENABLED" for tool in ("CLAUDE", "CURSOR") for part in ("AGENTS", "HOOKS", "MCPS", "RULES", "SKILLS")
+]
+_OFF += ["TURN_SUMMARY", "TITLE_REFRESH", "MEMORY", "MANAGED_MCPS_ENABLED", "TELEMETRY_TRACE_UPLOAD"]
+
+
+def _settings() -> Json:
+    return basics.settings(files.user_dir("GROK_HOME", ".grok") / "config.toml", tomllib.loads)
+
+
+def _default_model() -> str | None:
+    return os.environ.get("GROK_DEFAULT_MODEL") or _settings().get("models", {}).get("default")
+
+
+def _account() -> str | None:
+    if (files.user_dir("GROK_HOME", ".grok") / "auth.json").exists():
+        return "your grok login"
+    return "the key in XAI_API_KEY" if os.environ.get("XAI_API_KEY") else None
+
+
+def _launch(call: Call) -> Launch:
+    participant = call.participant
+    argv = ["grok", "--no-auto-update", "--verbatim", "--prompt-file", str(call.work / "stdin")]
+    argv += ["--output-format", "streaming-messages-json", "--permission-mode", "dontAsk", "--no-subagents"]
+    argv += ["--tools", "read_file,grep,list_dir" + ",web_search" * call.web_search, "--deny", "MCPTool"]
+    argv += ["--disallowed-tools", "search_tool,use_tool", *([] if call.web_search else ["--disable-web-search"])]
+    for path in sandbox.denied(call):
+        argv += [word for tail in ("", "/**") for word in ("--deny", f"Read({path}{tail})")]
+    argv += ["-m", participant.model] if participant.model else []
+    argv += ["--reasoning-effort", participant.effort] if participant.effort else []
+    env = {f"GROK_{name}": "0" for name in _OFF} | {"GROK_FOLDER_TRUST": "1"}
+    env["GROK_MAX_RETRIES"] = "3"  # it shows no sign while it retries, so this is what ends a hopeless call
+    named = re.findall(r"[A-Z][A-Z0-9_]+", str(_settings().get("model", "")))
+    return Launch(argv, env, "|".join([*named, r"(XAI|GROK)_\w+"]), wrap=basics.not_a_command)
+
+
+def _read(output: Output, participant: Participant) -> Reply | None:
+    if any(event.get("subtype") == "compact_boundary" for event in output.events("system")):
+        return Reply(reason="too_large", detail="grok replaced the prompt with a summary")
+    return claude_events.read(output, participant)
+
+
+PROVIDER = Provider(
+    _launch,
+    _read,
+    cli=Cli("grok", "1.0.41", "npm install -g @xai-official/grok", "grok login", _account),
+    family="xai",
+    default_model=_default_model,
+    efforts=EFFORTS,
+    options=("web_search",),
+    context=lambda _: 200_000,  # near 256,000 it starts to summarise the prompt
+    overhead=5000,
+)

@@ -1,0 +1,31 @@
+"""OpenRouter."""
+
+import os
+
+from fusion_pipe.calls import Call, Reply
+from fusion_pipe.providers import EFFORTS, Provider
+
+_KEY = "OPENROUTER_API_KEY"
+
+
+def _refusal(call: Call) -> Reply | None:
+    return None if os.environ.get(_KEY) else Reply(reason="auth", detail=f"{_KEY} is not set")
+
+
+async def _request(call: Call, reply: Reply) -> None:
+    from fusion_pipe.providers import chat
+
+    participant = call.participant
+    extra = {
+        "max_tokens": participant.max_tokens,
+        "reasoning": {"effort": participant.effort} if participant.effort else None,
+        "tools": [{"type": "openrouter:web_search"}] if call.web_search else None,
+        "plugins": [{"id": "context-compression", "enabled": False}],  # it would cut out the middle of a long prompt
+    }
+    base = os.environ.get("OPENROUTER_BASE_URL") or "https://openrouter.ai/api/v1"
+    await chat.complete(call, reply, base, os.environ[_KEY], extra)
+
+
+PROVIDER = Provider(
+    request=_request, refusal=_refusal, efforts=EFFORTS, options=("max_tokens", "web_search"), inline=32_768
+)

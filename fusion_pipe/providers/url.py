@@ -1,0 +1,29 @@
+"""An OpenAI-compatible endpoint from the configuration."""
+
+import os
+from urllib.parse import urlsplit
+
+from fusion_pipe.calls import Call, Participant, Reply
+from fusion_pipe.providers import EFFORTS, Provider
+
+
+def _refusal(call: Call) -> Reply | None:
+    name = call.participant.key_env
+    return Reply(reason="auth", detail=f"{name} is not set") if name and not os.environ.get(name) else None
+
+
+def _quota(participant: Participant) -> str:
+    return f"{urlsplit(participant.url or '').netloc.rpartition('@')[2]} {participant.key_env or ''}".strip()
+
+
+async def _request(call: Call, reply: Reply) -> None:
+    from fusion_pipe.providers import chat
+
+    participant = call.participant
+    extra = {participant.max_tokens_field: participant.max_tokens, "reasoning_effort": participant.effort}
+    await chat.complete(call, reply, participant.url or "", os.environ.get(participant.key_env or ""), extra)
+
+
+PROVIDER = Provider(
+    request=_request, refusal=_refusal, quota=_quota, efforts=EFFORTS, options=("max_tokens",), inline=8192
+)
