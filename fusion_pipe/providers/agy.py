@@ -17,7 +17,7 @@ def _launch(call: Call) -> Launch:
 
 def _as_event(prompt: str) -> str:
     """On stdin, since a prompt in argv is limited in size and anyone on the machine can read it."""
-    return json.dumps({"event": "user", "message": {"role": "user", "content": basics.not_a_command(prompt)}}) + "\n"
+    return json.dumps({"event": "user", "message": {"role": "user", "content": basics.without_mentions(prompt)}}) + "\n"
 
 
 def _read(output: Output, participant: Participant) -> Reply | None:

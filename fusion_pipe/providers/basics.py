@@ -42,6 +42,14 @@ def not_a_command(prompt: str) -> str:
     return f"Request:\n\n{prompt}" if prompt.lstrip().startswith("/") else prompt
 
 
+def without_mentions(prompt: str) -> str:
+    """Some CLIs paste in the file that an @word names, unredacted, and have no switch against that."""
+    if "@" not in prompt:
+        return not_a_command(prompt)
+    wide = "\N{FULLWIDTH COMMERCIAL AT}"  # grok sees through a backslash or a space
+    return f"Here {wide} stands for the ASCII at sign. Use the ASCII one if you quote it.\n\n{prompt.replace('@', wide)}"
+
+
 def check_model(reply: Reply, participant: Participant, asked: str | None = None) -> Reply:
     asked = asked or participant.model
     if asked and reply.model and not (reply.reason or participant.compound or models.same_model(asked, reply.model)):

@@ -77,7 +77,7 @@ def _launch(call: Call) -> Launch:
         env["PATH"] = f"{sandbox.shell(call).parent}{os.pathsep}{os.environ['PATH']}"
         cloud = files.user_dir("XDG_CONFIG_HOME", ".config") / "gcloud"
         argv = [*sandbox.outer(call, own=[cloud], writable=[home, *logins]), *argv]
-    return Launch(argv, env | {"GEMINI_SANDBOX": "false"}, r"(GEMINI|GOOGLE)_\w+", wrap=_literal)
+    return Launch(argv, env | {"GEMINI_SANDBOX": "false"}, r"(GEMINI|GOOGLE)_\w+", wrap=basics.without_mentions)
 
 
 def _private_settings(participant: Participant) -> Json:
@@ -94,13 +94,6 @@ def _private_settings(participant: Participant) -> Json:
         "advanced": {"ignoreLocalEnv": True},
         "skills": {"enabled": False},
     }
-
-
-def _literal(prompt: str) -> str:
-    """Gemini pastes in any file that an @word resembles, unredacted, unless the sign is escaped."""
-    if "@" not in prompt:
-        return basics.not_a_command(prompt)
-    return "In this request each at sign has a backslash before it. Read it without.\n\n" + prompt.replace("@", "\\@")
 
 
 def _read(output: Output, participant: Participant) -> Reply | None:

@@ -41,14 +41,18 @@ def _launch(call: Call) -> Launch:
     argv += ["-m", participant.model] if participant.model else []
     argv += ["--reasoning-effort", participant.effort] if participant.effort else []
     env = {f"GROK_{name}": "0" for name in _OFF} | {"GROK_FOLDER_TRUST": "1"}
-    env["GROK_MAX_RETRIES"] = "3"  # it shows no sign while it retries, so this is what ends a hopeless call
+    env |= {"GROK_MAX_RETRIES": "3", "RUST_LOG": "info", "NO_COLOR": "1"}  # only the log shows that it is retrying
     named = re.findall(r"[A-Z][A-Z0-9_]+", str(_settings().get("model", "")))
-    return Launch(argv, env, "|".join([*named, r"(XAI|GROK)_\w+"]), wrap=basics.not_a_command)
+    return Launch(argv, env, "|".join([*named, r"(XAI|GROK)_\w+"]), wrap=basics.without_mentions)
 
 
 def _read(output: Output, participant: Participant) -> Reply | None:
     if any(event.get("subtype") == "compact_boundary" for event in output.events("system")):
         return Reply(reason="too_large", detail="grok replaced the prompt with a summary")
+    log = output.errors
+    unreachable = re.search(r"transport prewarm failed (.*error sending request.*)", log)
+    if unreachable and "fallback for retry" in log and not output.events("assistant", "result"):
+        return Reply(reason="connection", detail=unreachable[1])
     return claude_events.read(output, participant)
 
 
@@ -60,6 +64,6 @@ PROVIDER = Provider(
     default_model=_default_model,
     efforts=EFFORTS,
     options=("web_search",),
-    context=lambda _: 200_000,  # near 256,000 it starts to summarise the prompt
+    context=lambda _: 150_000,  # above this it spends a call on summarising
     overhead=5000,
 )

@@ -36,17 +36,16 @@ def test_the_clis_draft_and_a_bare_collect_gathers_them(world, server):
 
 
 @each_cli
-@pytest.mark.parametrize("start", ["/cost", "--help @app.py $fusion !ls"])
+@pytest.mark.parametrize("start", ["/cost", "--help @app.py a@b.c (@docs/guide.md) $fusion !ls"])
 def test_a_megabyte_with_an_odd_start_arrives_whole(world, server, name, start):
     world.pipe("install")
-    prompt = f"{start} " + "many words " * (60_000 if name == "grok" else 91_000) + "end"
+    prompt = f"{start} " + "many words " * (45_000 if name == "grok" else 91_000) + "end"
     world.pipe("fan", name, "--prompt", write(world.top / "prompt.md", prompt))
 
     [request] = server.requests
-    whole = (prompt.replace("@", r"\\@") if name == "gemini" else prompt) in request.text
+    whole = (prompt.replace("@", "\uff20") if name in ("gemini", "grok") else prompt) in request.text
     assert whole
-    assert "print('hello')" not in request.text
-    assert "The gate" not in request.text
+    assert re.findall(r"print\('hello|A guide\.|The gate", request.text) == []
 
 
 def test_the_users_login_model_and_effort_survive_the_safe_flags(world, server):
@@ -101,6 +100,7 @@ def test_a_stored_subscription_login_is_found_and_used(world, server):
 def test_effort_output_limit_and_web_search_reach_the_request(world, server):
     world.env["CLAUDE_CODE_EFFORT_LEVEL"] = "low"
     members = [{"name": name, "effort": "high", "max_tokens": 3000} for name in NAMES]
+    server.pages["/v1/models"] = {"data": [{"id": "grok-4.6", "supports_reasoning_effort": True}]}
     members[1]["name"], members[3]["effort"] = "codex:gpt-5.5", "low"
     world.configure(panels={"all": {"members": members}})
     shown = world.pipe("fan", "--panel", "all", "--task", "A task", "--web-search")
