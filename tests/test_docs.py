@@ -10,6 +10,7 @@ import skills_ref
 from fusion_pipe import config_file
 from fusion_pipe.cli import build_parser
 from fusion_pipe.failures import REMEDIES
+from fusion_pipe.providers import PROVIDERS, provider
 from tests.world import ROOT
 
 SKILL = ROOT / "skills/fusion/SKILL.md"
@@ -63,3 +64,4 @@ def test_every_reason_and_tested_version_is_documented():
 
     assert [reason for reason in REMEDIES if f"`{reason}`" not in page] == []
     assert [version for version in versions if version not in page] == []
+    assert sorted(versions) == sorted(cli.tested for kind in PROVIDERS if (cli := provider(kind).cli) and cli.tested)
