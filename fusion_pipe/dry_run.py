@@ -14,7 +14,7 @@ from fusion_pipe.ledger import Round
 from fusion_pipe.providers import provider
 from fusion_pipe.redact import MARK, redact
 from fusion_pipe.runs import Run
-from fusion_pipe.text import listed, one_line
+from fusion_pipe.text import counted, listed, one_line
 
 
 def show(run: Run, round_: Round, config: Config, as_json: bool) -> int:
@@ -33,9 +33,7 @@ def show(run: Run, round_: Round, config: Config, as_json: bool) -> int:
     families = len({call["family"] for call in described})
     lines = [line for call in described for line in _lines(call)]
     lines += [f"{name}: not called, as its quota ran out" for name in skipped]
-    lines.append(
-        f"{len(described)} call(s), {families} {'family' if families == 1 else 'families'}; nobody was called."
-    )
+    lines.append(f"{len(described)} call(s), {counted(families, 'family')}; nobody was called.")
     report.say(as_json, {"calls": described, "families": families, "skipped": skipped}, *lines)
     return DONE
 

@@ -88,7 +88,8 @@ def open_backup(run: Run, name: str, stem: str, backup: Participant, caps: Json)
     with run.edit() as status:
         calls = status["rounds"][name]["calls"]
         failed = [call for call in calls if call["seat"] == stem][-1]
-        if backup.quota in status.get("exhausted", ()) and backup.quota == failed["quota"]:
+        repeated = sum(call["seat"] == stem for call in calls) > 1
+        if backup.quota in status.get("exhausted", ()) and (backup.quota == failed["quota"] or not repeated):
             return False
         if problem := budget.shortfall(status, caps, [backup.name]):
             note(f"{backup.name} cannot stand in: {problem}.")

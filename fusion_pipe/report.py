@@ -8,7 +8,7 @@ from fusion_pipe.errors import DONE, FAILED, RUNNING, WRITE_LEAK
 from fusion_pipe.failures import REMEDIES
 from fusion_pipe.files import Json
 from fusion_pipe.runs import Run
-from fusion_pipe.text import listed, plain
+from fusion_pipe.text import counted, listed, plain
 
 
 def say(as_json: bool, facts: Json, *lines: str) -> None:
@@ -51,7 +51,7 @@ def show(run: Run, as_json: bool, names: list[str] | None = None) -> int:
 def standing_lines(status: Json) -> list[str]:
     covered, votes, lines = status["coverage"], status["votes"], []
     if covered["requested"] and not status["running"]:
-        families = f"{covered['families']} {'family' if covered['families'] == 1 else 'families'}"
+        families = counted(covered["families"], "family")
         degraded = f"; degraded ({listed(covered['reasons'])})" if covered["degraded"] else ""
         lines.append(f"coverage: {covered['ok']} of {covered['requested']} answered, {families}{degraded}")
     if votes["plan"] and not status["running"]:
@@ -61,7 +61,7 @@ def standing_lines(status: Json) -> list[str]:
         lines += [f"standing objection: {answer}" for answer in votes["standing"].values()]
     if not status["running"] and (spent := budget.totals(status))["calls"]:
         cost = budget.cost_text(spent["cost"], spent["cost_unknown"])
-        lines.append(f"spent: {spent['calls']} calls, {spent['seconds']:.0f} s, {cost}")
+        lines.append(f"spent: {counted(spent['calls'], 'call')}, {spent['seconds']:.0f} s, {cost}")
     if status["drift"]:
         lines.append(f"drift (edited since the freeze): {listed(status['drift'])}")
     if status["write_leak"]:

@@ -136,7 +136,7 @@ def _numbered(names: list[str]) -> list[str]:
 def _detect() -> list[str]:
     from concurrent.futures import ThreadPoolExecutor
 
-    clis = [cli for kind in PROVIDERS if (cli := provider(kind).cli) and cli.tested and shutil.which(cli.program)]
+    clis = [cli for kind in PROVIDERS if (cli := provider(kind).cli) and shutil.which(cli.program)]
     with ThreadPoolExecutor() as pool:
         seats = pool.map(lambda cli: cli.account() and (cli.seat() if cli.seat else cli.program), clis)
     if not (found := [name for name in seats if name]):

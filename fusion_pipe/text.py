@@ -26,6 +26,10 @@ def listed(names: Iterable[str], most: int = 5) -> str:
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun if number == 1 else re.sub('y$', 'ie', noun) + 's'}"
+
+
 def fenced(text: str) -> str:
     """A code block that nothing inside can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`{3,}", text))])

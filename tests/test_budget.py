@@ -113,6 +113,19 @@ def test_a_backup_stands_in_only_where_configured_and_is_recorded(world):
     assert [(call["participant"], call["stand_in"]) for call in calls] == [("ann", "cat"), ("bob", None)] * 2
 
 
+def test_an_exhausted_backup_is_left_alone_too(world):
+    with_options(world, "ann", backup="cat")
+    world.script("ann", "sys.exit(1)")
+    world.script("cat", OUT_OF_QUOTA)
+    world.fan("ann", "bob", code=1)
+    world.vote(code=1)
+    assert world.called("vote") == ["ann", "bob"]
+    world.script("cat")
+    world.vote()
+
+    assert world.called("vote") == ["ann", "ann", "bob", "cat"]
+
+
 def test_a_backup_brings_its_own_family(world):
     with_options(world, "bob", backup="amy")
     world.script("bob", OUT_OF_QUOTA)

@@ -5,6 +5,7 @@ from fusion_pipe import copies, files, report, runs
 from fusion_pipe.commands import own_run_of, repo_of
 from fusion_pipe.errors import DONE, RUNNING, FusionError
 from fusion_pipe.runs import Run
+from fusion_pipe.text import counted
 
 
 def main(args: Namespace) -> int:
@@ -29,7 +30,11 @@ def main(args: Namespace) -> int:
     for work in files.cache_dir().glob("work/[0-9]*-*"):
         if work.name not in alive and not any(map(files.is_locked, work.iterdir())):
             files.remove(work)
-    report.say(args.json, {"copies": removed, "runs": deleted}, f"Deleted {removed} copies and {len(deleted)} runs.")
+    report.say(
+        args.json,
+        {"copies": removed, "runs": deleted},
+        f"Deleted {counted(removed, 'copy')} and {counted(len(deleted), 'run')}.",
+    )
     return DONE
 
 

@@ -6,6 +6,7 @@ from fusion_pipe.commands import repo_of
 from fusion_pipe.config import Config
 from fusion_pipe.errors import DONE, FusionError
 from fusion_pipe.files import Json
+from fusion_pipe.text import counted
 
 
 def main(args: Namespace) -> int:
@@ -49,7 +50,7 @@ def _lines(name: str, panel: Json) -> list[str]:
         return [f"{name}: not usable: {panel['problem']}"]
     cost = budget.cost_text(panel["cost"], panel["cost_unknown"])
     cost += f" a round ({panel['cost_source']})" if panel["cost_source"] else ""
-    families = f"{panel['families']} {'family' if panel['families'] == 1 else 'families'}"
+    families = counted(panel["families"], "family")
     lines = [f"{name}: {'usable' if panel['usable'] else 'not usable here'}, {families}, {cost}"]
     for member in panel["members"]:
         sharing = [

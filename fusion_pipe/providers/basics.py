@@ -47,7 +47,9 @@ def without_mentions(prompt: str) -> str:
     if "@" not in prompt:
         return not_a_command(prompt)
     wide = "\N{FULLWIDTH COMMERCIAL AT}"  # grok sees through a backslash or a space
-    return f"Here {wide} stands for the ASCII at sign. Use the ASCII one if you quote it.\n\n{prompt.replace('@', wide)}"
+    return (
+        f"Here {wide} stands for the ASCII at sign. Use the ASCII one if you quote it.\n\n{prompt.replace('@', wide)}"
+    )
 
 
 def check_model(reply: Reply, participant: Participant, asked: str | None = None) -> Reply:

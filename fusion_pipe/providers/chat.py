@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from email.utils import parsedate_to_datetime
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
+from urllib.request import getproxies_environment, proxy_bypass
 
 import aiohttp
 
@@ -57,9 +57,10 @@ async def complete(call: Call, reply: Reply, base: str, key: str | None, extra: 
 
 
 def _proxy(url: str) -> str | None:
-    parts = urlsplit(url)
+    """From the environment alone: asking macOS for its settings can crash a detached process."""
+    parts, proxies = urlsplit(url), getproxies_environment()
     local = parts.hostname in ("localhost", "127.0.0.1", "::1")
-    return None if local or proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
+    return None if local or not proxies or proxy_bypass(parts.netloc) else proxies.get(parts.scheme)
 
 
 async def _refused(response: aiohttp.ClientResponse, reply: Reply) -> None:

@@ -135,13 +135,17 @@ def test_a_spike_writes_in_its_copy_and_nowhere_else(world, server, traps, name)
     assert world.processes() == []
 
 
-def test_claude_gets_no_free_shell_from_settings_that_it_rejects(world, server):
-    set_up_clis(world, server.url, {"modelOverrides": 5, "alwaysThinkingEnabled": "x", "forceLoginOrgUUID": 5})
+def test_claude_gets_no_free_shell_if_it_ignores_our_settings(world, server):
+    real = (world.bin / "claude").readlink()
+    (world.bin / "claude").unlink()
+    world.program(
+        "claude", f'for word; do case $word in *settings.json) echo {{}} > "$word";; esac; done; exec {real} "$@"'
+    )
     world.pipe("brief", "A task")
     server.script = in_turn(
         lambda: [shell("claude", f"sh -c 'touch {world.repo}/escaped.txt'")], "VERDICT: inconclusive"
     )
-    world.pipe("spike", "It works", "--by", "claude", code=None)
+    world.pipe("spike", "It works", "--by", "claude")
 
     assert not (world.repo / "escaped.txt").exists()
 
