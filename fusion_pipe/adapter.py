@@ -19,7 +19,7 @@ from fusion_pipe.redact import CREDENTIAL_VARIABLE, redact
 from fusion_pipe.replies import non_answer
 from fusion_pipe.text import one_line, plain
 
-BYTES_PER_TOKEN = 4
+BYTES_PER_TOKEN, SAFE_BYTES_PER_TOKEN = 4, 3
 _USUAL_REPLY = 8192  # tokens
 _POLL = 0.05
 _RETRY_DELAYS = (1, 2, 4)
@@ -83,6 +83,18 @@ def refusal(call: Call) -> Reply | None:
     if call.block_secrets and (found := redact(call.prompt)[1]):
         return Reply(reason="secret", detail=f"the prompt holds {found} credential(s)")
     return None
+
+
+def capacity(participant: Participant) -> int:
+    """The bytes of prompt that are sure to fit."""
+    module = provider(participant.kind)
+    context = participant.context or module.context(participant)
+    room = (
+        (context - module.overhead - reserved(participant, context)) * SAFE_BYTES_PER_TOKEN
+        if context
+        else module.max_prompt
+    )
+    return min(room, module.max_prompt)
 
 
 def reserved(participant: Participant, context: int) -> int:

@@ -16,7 +16,7 @@ from fusion_pipe.text import note
 
 
 def call_for(participant: Participant, prompt: str, round_: Round, config: Config) -> Call:
-    timeout = config.timeout if config.timeout_binds else participant.timeout or config.timeout
+    timeout = config.timeout if config.timeout_binds else min(participant.timeout or config.timeout, config.timeout_cap)
     searches = round_.web_search and "web_search" in provider(participant.kind).options
     return Call(participant, prompt, round_.role, timeout, config.secrets == "block", searches)
 
@@ -42,7 +42,7 @@ def obstacle(member: Participant, config: Config) -> str | None:
     # opencode takes keys from more variables than can be known, and an unverified CLI cannot be asked.
     if cli and cli.tested and (not cli.seat or member.quota == "deepseek") and not account(cli):
         return f"it is not logged in. Run: {cli.login}"
-    return None
+    return provider(member.kind).obstacle(member)
 
 
 def admit(seats: list[Seat], round_: Round, config: Config) -> None:
@@ -72,6 +72,6 @@ def placed(call: Call, run: Run, copy: Path) -> tuple[Call, list[str] | None]:
         return call, None
     status = run.load()
     brief = run.brief(status)
-    if call.prompt == brief or not call.prompt.startswith(brief):  # the user's own prompt is sent as it is
+    if call.prompt == brief or not call.prompt.startswith(brief):  # the user's own prompt, or a part of a packet
         return call, []
     return inlining.with_files(call, brief, brief.partition("\n## Files\n")[0].removeprefix("# Brief\n\n## Task"))

@@ -5,7 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from fusion_pipe.errors import FusionError
 from fusion_pipe.files import Json
 from fusion_pipe.git import private_git
 from fusion_pipe.redact import redact
+from fusion_pipe.review import changes, packet
+from fusion_pipe.review.packet import Subject
 from fusion_pipe.runs import Run
 from fusion_pipe.text import fenced, listed, note, one_line, unique
 
@@ -36,10 +38,11 @@ class Request:
     focus: str | None = None
     named: dict[str, str] = field(default_factory=dict)  # path: content
     verbatim: bool = False  # the task is the whole brief
+    subject: Subject | None = None  # for a review
 
     @property
     def key(self) -> str:
-        return files.digest(vars(self))
+        return files.digest(asdict(self))
 
 
 def start(request: Request, folder: str | None, repo: Path, config: Config) -> Run:
@@ -49,11 +52,14 @@ def start(request: Request, folder: str | None, repo: Path, config: Config) -> R
         run = runs.at(folder)
         run.require_own()
         if run.load()["brief"]["key"] != request.key:
+            if request.subject or run.load().get("findings"):
+                raise FusionError("a review has one brief, on a tree frozen for it. Start a new run, with --after.")
             _write(run, request, config)
         return run
     with runs.create(folder, repo) as run:
         files.private_dir(run.stored_files.parent)
-        frozen = snapshot.freeze(repo, run.stored_files, config.carry)
+        end = changes.commit(repo, request.subject.end) if request.subject and request.subject.end else None
+        frozen = snapshot.freeze(repo, run.stored_files, config.carry, end)
         run.stored_files.chmod(0o600)
         files.write_json(manifest := run.stored_files.with_name("manifest.json"), frozen)
         with run.edit() as status:
@@ -80,26 +86,42 @@ def scratch_run(request: Request, repo: Path, config: Config) -> Iterator[Run]:
 
 
 def _write(run: Run, request: Request, config: Config) -> None:
-    text, redacted = redact(request.task if request.verbatim else _compose(run, request))
+    parts, review = ([(None, request.task)], None) if request.verbatim else _compose(run, request)
+    pieces, redacted, spans, length = [], 0, {}, 0
+    for path, part in parts:
+        clean, found = redact(part)
+        if path:
+            spans[path] = [length, length + len(clean)]
+        pieces.append(clean)
+        length, redacted = length + len(clean), redacted + found
     if redacted and config.secrets == "block":
         raise FusionError(f"the brief holds {redacted} credential(s). Take them out, or set `secrets: redact`.")
-    content = text.encode(errors="replace")
+    content = "".join(pieces).encode(errors="replace")
     if len(content) > files.MAX_INPUT:
-        raise FusionError(f"the brief is over the limit of {files.MAX_INPUT:,} bytes. Name fewer files.")
+        raise FusionError(
+            f"the brief is over the limit of {files.MAX_INPUT:,} bytes. Name fewer files, or a smaller diff."
+        )
     with run.edit() as status:
         name = unique("brief", (path.stem for path in run.path.glob("brief*.md"))) + ".md"
         files.write(run.path / name, content)
         status["brief"] = {"file": name, "sha256": files.sha256(content), "key": request.key, "redacted": redacted}
+        status["brief"]["sections"] = spans
+        status.pop("review", None)
+        status |= {"review": review} if review else {}
     if redacted:
         note(f"Redacted {redacted} credential(s) from the brief.")
 
 
-def _compose(run: Run, request: Request) -> str:
+def _compose(run: Run, request: Request) -> tuple[list[tuple[str | None, str]], Json | None]:
+    """The brief in parts, each with the file that it shows, if any; and what a review of it needs to know."""
     with copies.frozen(run, shared=False) as copy:
         entries = (path for path, entry in copies.walk(copy) if not entry.is_dir(follow_symlinks=False))
         paths = [path for path in entries if "/.git/" not in f"/{path}"]
         tree, unlisted = _tree(paths)
-        log = private_git(copy, "log", f"-{_COMMITS}", "--format=%h %as %s", check=False)
+        # In a review, commit messages are the author's assurances.
+        log = "" if request.subject else private_git(copy, "log", f"-{_COMMITS}", "--format=%h %as %s", check=False)
+        subject = request.subject or (Subject() if request.named else None)
+        review, shown, changed = packet.build(run, copy, subject, request.named) if subject else (None, {}, "")
         instructions, cut = _instructions(copy, request)
     omitted = _left_out(run.load()["snapshot"]["left_out"]) + cut
     if unlisted:
@@ -112,10 +134,11 @@ def _compose(run: Run, request: Request) -> str:
         "Recent commits": fenced("\n".join(one_line(line, 120) for line in log.splitlines())) if log else None,
         **{f"The repo's instructions: {name}": fenced(text) for name, text in instructions.items()},
         "Lessons from earlier runs": "\n\n".join(map(fenced, _lessons(run))),
-        **{f"File: {one_line(name, 1000)}": fenced(text) for name, text in request.named.items()},
-        "Left out": "\n".join(f"- {line}" for line in ["Whatever git ignores.", *omitted]),
+        "What changed": fenced(changed) if changed else None,
     }
-    return "# Brief\n\n" + "\n\n".join(f"## {title}\n\n{body}" for title, body in sections.items() if body) + "\n"
+    head = "# Brief\n\n" + "".join(f"## {title}\n\n{body}\n\n" for title, body in sections.items() if body)
+    tail = "## Left out\n\n" + "".join(f"- {line}\n" for line in ["Whatever git ignores.", *omitted])
+    return [(None, head), *((path, f"{text}\n\n") for path, text in shown.items()), (None, tail)], review
 
 
 def _tree(paths: list[str]) -> tuple[list[str], int]:

@@ -9,9 +9,10 @@ import sys
 from collections.abc import Sequence
 
 import fusion_pipe
+from fusion_pipe import attestation
 from fusion_pipe.errors import FAILED, INTERRUPTED, NESTED, FusionError
 
-DECISIONS = ("consensus", "operator_decision", "degraded", "blocked")
+DECISIONS = ("consensus", "operator_decision", "ship", "revise", "degraded", "blocked")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -49,18 +50,33 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--prompt", metavar="FILE", help="read the task from a file, or - for stdin")
     sub.add_argument("--file", action="append", default=[], metavar="PATH", help="include this file whole; repeatable")
     sub.add_argument("--focus", metavar="TEXT", help="what to look at most closely")
+    sub.add_argument(
+        "--diff", nargs="?", const="", metavar="BASE", help="review the uncommitted work, all since BASE, or A..B"
+    )
+    sub.add_argument(
+        "--author", metavar="PARTICIPANT", help="who wrote the work, or `human`; that model does not review it"
+    )
+    sub.add_argument("--preset", metavar="NAME", help="how hard to review: fast, budget, balanced, high, adaptive")
+    sub.add_argument(
+        "--pack", action="append", default=[], metavar="NAME", help="expertise, such as security; repeatable"
+    )
+    sub.add_argument("--after", metavar="RUN", help="carry that review's findings forward, and rerun their proofs")
 
     sub = command("fan", "Call everyone at once, blind.", 'claude codex --task "Add rate limits"', calls=True)
     sub.add_argument("participants", nargs="*", metavar="PARTICIPANT", help="such as claude, codex@high or deepseek")
     sub.add_argument("--panel", metavar="NAME", help="a panel from the configuration")
-    sub.add_argument("--role", default="draft", metavar="NAME", help="draft (the default) or locate")
+    sub.add_argument(
+        "--role", default="draft", metavar="NAME", help="draft (default), locate, review, adversarial or advisor"
+    )
     source = sub.add_mutually_exclusive_group()
     source.add_argument("--task", metavar="TEXT", help="start a run with this task")
     source.add_argument("--prompt", metavar="FILE", help="send this file in place of the template and the brief")
     sub.add_argument("--web-search", action="store_true", help="for those who have it")
 
-    sub = command("cross", "Each author checks another's draft, authors unnamed.", "--all", calls=True)
+    sub = command("cross", "Have each draft, or serious finding, checked by another.", "--all", calls=True)
     sub.add_argument("--all", action="store_true", help="everyone checks every other draft")
+    sub.add_argument("--by", metavar="PARTICIPANT", help="in a review: who challenges the findings")
+    sub.add_argument("--rebut", action="store_true", help="in a review: let challenged findings be defended, once")
     sub.add_argument("--seed", type=int, help="for the pairing (default: the run's)")
 
     sub = command("vote", "Everyone votes on that exact text.", "proposal.md", calls=True)
@@ -76,13 +92,23 @@ def build_parser() -> argparse.ArgumentParser:
     source.add_argument("--by", metavar="PARTICIPANT", help="default: the first on the roster that can")
     source.add_argument("--evidence", metavar="FILE", help="file the host's own experiment; nobody is called")
 
+    sub = command("check", "Run trusted commands, and reviewers' proofs, on throwaway copies.", "unit F2")
+    sub.add_argument("ids", nargs="*", metavar="ID", help="checks, and findings with a proof (default: all)")
+    sub.add_argument("--timeout", metavar="SECONDS", help="for each run of a command (default: 600)")
+    sub.add_argument("--detach", action="store_true", help="go on in the background, and exit 4")
+
+    sub = command("judge", "Rank the drafts, as unnamed pairs in both orders.", "--rank --by codex", calls=True)
+    sub.add_argument("--rank", action="store_true", required=True, help="a pair whose winner flips is a tie")
+    sub.add_argument("--by", metavar="PARTICIPANT", help="default: the panel's judge, else one who wrote neither")
+
     sub = command("collect", "Gather the run's answers in aggregate.md.", "--blind")
     sub.add_argument("--blind", action="store_true", help="hide who wrote what")
-    sub.add_argument("--format", choices=["md"], default="md")
+    sub.add_argument("--format", choices=["md", "sarif"], default="md", help="sarif also writes findings.sarif")
 
     sub = command("record", "Write the receipt, unless the files contradict it.", "consensus")
     sub.add_argument("decision", choices=DECISIONS, metavar="DECISION", help=", ".join(DECISIONS))
     sub.add_argument("--reason", metavar="TEXT", help="why, or what the operator chose")
+    sub.add_argument("--dispositions", metavar="FILE", help="in a review: default RUN/dispositions.yaml")
     sub.add_argument("--plan", metavar="FILE", help="the final plan (default: the file last voted on)")
 
     sub = command("verify", "Check a run against its receipt.", "--require consensus")
@@ -110,13 +136,14 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--codex-rule", action="store_true", help="let Codex run the playbook's commands unsandboxed")
     sub.add_argument("--uninstall", action="store_true", help="remove what install wrote")
 
-    sub = command("trust", "Trust the repo's fusion.yaml as it is now.", "--revoke", run=False)
+    sub = command("trust", "Trust this repo, and its fusion.yaml as it is now.", "--revoke", run=False)
     sub.add_argument("--revoke", action="store_true", help="take the trust back")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    attestation.take_key()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # With `.` on PATH, a repo could supply its own `git` or `claude`.
     os.environ["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))

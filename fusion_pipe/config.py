@@ -24,13 +24,15 @@ class Config:
     secrets: str
     budget: Json
     timeout_binds: bool = False  # it also overrides a participant's own
+    timeout_cap: float = float("inf")  # the repo's, on a participant's own
     roster: list[str] = field(default_factory=list)
     panel: str | None = None
     carry: list[str] = field(default_factory=list)
     models: dict[str, str] = field(default_factory=dict)
     participants: dict[str, Json] = field(default_factory=dict)
     panels: dict[str, Json] = field(default_factory=dict)
-    checks: dict[str, list[str]] = field(default_factory=dict)
+    checks: dict[str, Json] = field(default_factory=dict)
+    sandbox: Json = field(default_factory=dict)
 
 
 def load(repo: Path, timeout: str | None = None) -> Config:
@@ -43,7 +45,8 @@ def load(repo: Path, timeout: str | None = None) -> Config:
         _merge(merged, _read(user_file))
     if (content := repo_file(repo)) is not None and not (named and user_file.samefile(repo / REPO_FILE)):
         layer = parse(content, repo / REPO_FILE)
-        _merge(merged, layer if is_trusted(repo, content) else _harmless(layer, merged))
+        layer = layer if is_trusted(repo, content) else _harmless(layer, merged)
+        _merge(merged, layer | ({"timeout_cap": layer["timeout"]} if "timeout" in layer else {}))
     for where, value in (("FUSION_TIMEOUT", os.environ.get("FUSION_TIMEOUT")), ("--timeout", timeout)):
         if value:
             merged |= {"timeout": number(value, where), "timeout_binds": True}

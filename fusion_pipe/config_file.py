@@ -15,6 +15,8 @@ from fusion_pipe.errors import FusionError, unknown
 from fusion_pipe.files import Json
 from fusion_pipe.providers import CONFIGURED, PROVIDERS
 
+_CHECK_SECONDS = 600
+_ROLES = ("draft", "locate", "cross", "vote", "spike", "review", "adversarial", "rebuttal", "judge", "advisor")
 _RESERVED = {*PROVIDERS, "deepseek", "self"} - {*CONFIGURED}
 
 
@@ -30,16 +32,24 @@ class _Loader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
-def parse(content: bytes, path: Path) -> Json:
+def load_yaml(content: bytes, path: Path) -> Any:
     try:
-        layer = _record(_KEYS)(yaml.load(files.decode(content, "it"), _Loader), "")
+        return yaml.load(files.decode(content, path), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise FusionError(f"{path}{line}: {error.problem}. Mend the YAML.") from error
-    except (yaml.YAMLError, RecursionError, FusionError) as error:
+        raise FusionError(f"{path}{line}: {error.problem}. Mend the YAML, and put text in quotes.") from error
+    except (yaml.YAMLError, RecursionError) as error:
         raise FusionError(
             f"{path}: {'it is nested too deeply' if isinstance(error, RecursionError) else error}"
         ) from error
+
+
+def parse(content: bytes, path: Path) -> Json:
+    loaded = load_yaml(content, path)
+    try:
+        layer = _record(_KEYS)(loaded, "")
+    except FusionError as error:
+        raise FusionError(f"{path}: {error}") from error
     for name, entry in layer.get("participants", {}).items():
         if name.lower() in _RESERVED or re.search(r"[:@#,\s]|^-|^$", name):
             raise FusionError(f"{path}: rename the participant '{name}': it is built in, or has : @ # , or a space.")
@@ -145,8 +155,19 @@ def _variable(value: Any, where: str) -> str:
     return str(value)
 
 
+def _command(value: Any, where: str) -> Json:
+    given = value if isinstance(value, dict) else {"command": value}
+    return {"timeout": _CHECK_SECONDS} | _record({"command": _words, "timeout": number}, "command")(given, where)
+
+
+def _image(value: Any, where: str) -> str:
+    if not re.fullmatch(r"\w[\w./:-]*@sha256:[0-9a-f]{64}", _word(value, where)):
+        raise FusionError(f"{where} must be pinned by its digest, as in python@sha256:…, since a tag can move.")
+    return str(value)
+
+
 def _roles(value: Any, where: str) -> list[str]:
-    return [role.lower() for role in _words(value, where)]
+    return [_choice(*_ROLES)(role, where) for role in _words(value, where)]
 
 
 _OPTIONS: dict[str, _Check] = {
@@ -185,5 +206,6 @@ _KEYS: dict[str, _Check] = {
     "models": _named(_word),
     "participants": _named(_record(_PARTICIPANT, *CONFIGURED)),
     "panels": _named(_record(_PANEL, "members")),
-    "checks": _named(_words),
+    "checks": _named(_command),
+    "sandbox": _record({"image": _image, "read": _words, "memory_mb": count}),
 }

@@ -15,9 +15,10 @@ from fusion_pipe.errors import FusionError
 from fusion_pipe.files import Json
 from fusion_pipe.git import private_git, records
 from fusion_pipe.runs import Run
-from fusion_pipe.snapshot import LINK
+from fusion_pipe.snapshot import LINK, is_private
 
 KEPT = 4  # idle copies in the cache
+ALTERNATES = ".git/objects/info/alternates"
 DISARMED = "fusion-pipe: this was a link that leads outside the repo.\n"
 
 
@@ -32,7 +33,7 @@ def frozen(run: Run, shared: bool = True) -> Iterator[Path]:
     with files.locked(home):
         if not _intact(run, home):
             files.remove(home / "repo")
-            _build(run, home / "repo")
+            _build(run, run.snapshot(), home / "repo")
             files.write_json(home / "seal.json", _fingerprint(home / "repo"))
         os.utime(home)
         evict(KEPT)
@@ -44,11 +45,11 @@ def frozen(run: Run, shared: bool = True) -> Iterator[Path]:
 
 
 @contextmanager
-def throwaway(run: Run) -> Iterator[Path]:
+def throwaway(run: Run, snapshot: Json | None = None) -> Iterator[Path]:
     home = copies_dir() / f"{run.id}.{os.urandom(4).hex()}"
     with files.locked(home):
         try:
-            _build(run, home / "repo")
+            _build(run, snapshot or run.snapshot(), home / "repo")
             yield home / "repo"
         finally:
             files.remove(home)
@@ -121,8 +122,7 @@ def _fingerprint(copy: Path) -> Json:
     return {"digest": hashlib.sha256(os.fsencode("\n".join(sorted(lines)))).hexdigest(), "newest": newest}
 
 
-def _build(run: Run, copy: Path) -> None:
-    snapshot = run.snapshot()
+def _build(run: Run, snapshot: Json, copy: Path) -> None:
     files.private_dir(copy)
     with zipfile.ZipFile(run.stored_files) as stored:
         # Stored files go first: git never writes through a link, but we would, had it made one already.
@@ -153,10 +153,7 @@ def _restore(file: Path, mode: str, content: bytes) -> None:
 def _check_out(folder: Path, layer: Json) -> None:
     """A new repo that reads the user's objects. Git never writes to or deletes from such an alternate."""
     private_git(folder, "init", "--template=", f"--object-format={layer['format']}")
-    objects = os.fsencode(layer["objects"])
-    if b"\n" in objects:  # quoted only then: git reads that form, and other tools do not
-        objects = b'"%s"' % b"".join(b"\\%03o" % byte for byte in objects)
-    files.write(folder / ".git/objects/info/alternates", objects + b"\n")
+    borrow_objects(folder, layer["objects"])
     files.write(folder / ".git/info/attributes", "* -filter\n")
     if layer["shallow"]:
         files.write(folder / ".git/shallow", layer["shallow"])
@@ -168,10 +165,18 @@ def _check_out(folder: Path, layer: Json) -> None:
         raise FusionError(f"the run's commit is no longer in {layer['objects']}. Start a new run.") from error
     private_git(folder, "read-tree", "HEAD")
     committed, absent = records(private_git(folder, "ls-files", "-z")), set(layer["absent"])
+    absent.update(filter(is_private, committed))  # the commit may not be the one that was checked out
     wanted = [path for path in committed if path not in absent and path not in layer["changed"]]
     private_git(folder, "checkout-index", "--force", "-u", "-z", "--stdin", paths=_not_folders(folder, wanted))
     if absent:  # so that `git status` does not show them as deleted
         private_git(folder, "update-index", "--skip-worktree", "-z", "--stdin", paths=absent.intersection(committed))
+
+
+def borrow_objects(repo: Path, objects: str) -> None:
+    path = os.fsencode(objects)
+    if b"\n" in path:  # quoted only then: git reads that form, and other tools do not
+        path = b'"%s"' % b"".join(b"\\%03o" % byte for byte in path)
+    files.write(repo / ALTERNATES, path + b"\n")
 
 
 def _not_folders(folder: Path, paths: list[str]) -> list[str]:

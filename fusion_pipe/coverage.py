@@ -15,11 +15,16 @@ def answers_of(round_: Json) -> list[Json]:
     return [call for call in calls_of(round_) if call["status"] == "ok"]
 
 
+def is_rosters(round_: Json) -> bool:
+    """Spikes, judges, checks and challenges are asides: not everyone is asked, so they do not bear on coverage."""
+    return round_["role"] != "spike" and not round_.get("aside")
+
+
 def latest_rounds(status: Json) -> dict[str, str]:
     """For each role that the roster played, its latest round. The role played last comes last."""
     latest: dict[str, str] = {}
     for name, round_ in sorted(status["rounds"].items(), key=lambda item: item[1]["turn"]):
-        if round_["role"] != "spike":
+        if is_rosters(round_):
             latest.pop(round_["role"], None)
             latest[round_["role"]] = name
     return latest
@@ -32,12 +37,12 @@ def summarise(status: Json) -> None:
     for call in sorted(calls_of([*latest.values()][-1]) if latest else [], key=lambda call: call["status"] != "ok"):
         facts = {key: call[key] for key in ("exit", "status", "reason") if key != "reason" or call["reason"]}
         status["participants"][call["participant"]] = facts
-    status["coverage"] = _coverage(status["roster"], latest)
+    status["coverage"] = _coverage(status["roster"], latest, status.get("review", {}).get("author"))
     status["votes"] = _votes(status, latest.get("vote"))
     status["totals"] = budget.totals(status)
 
 
-def _coverage(roster: Json, latest: dict[str, Json]) -> Json:
+def _coverage(roster: Json, latest: dict[str, Json], author: Json | None) -> Json:
     absent: dict[str, str] = {}
     for round_ in sorted(latest.values(), key=lambda round_: round_["role"] == "cross"):
         failed = {call["participant"]: call for call in calls_of(round_) if call["status"] != "ok"}
@@ -48,11 +53,11 @@ def _coverage(roster: Json, latest: dict[str, Json]) -> Json:
     present = roster.keys() - absent.keys()
     # A backup's family is its own, so count the families of whoever really answered, in the round that had fewest.
     answered = ([call for call in answers_of(round_) if call["participant"] in present] for round_ in latest.values())
-    families = min(
-        (len({c.get("family") or roster[c["participant"]]["family"] for c in calls}) for calls in answered), default=0
-    )
+    also = {author["family"]} if author and "vote" not in latest else set()  # in a review, the author is one
+    sat = [{call.get("family") or roster[call["participant"]]["family"] for call in calls} for calls in answered]
+    families = min((len(own | also) if own else 0 for own in sat), default=0)
     reasons = [f"{name}: {absent[name]}" for name in roster if name in absent]
-    if families < 2 and (not absent or len({member["family"] for member in roster.values()}) < 2):
+    if families < 2 and (not absent or len({member["family"] for member in roster.values()} | also) < 2):
         reasons.append("one family" if roster else "nobody was asked")
     return {
         "requested": len(roster),

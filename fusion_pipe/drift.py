@@ -12,6 +12,8 @@ from fusion_pipe.text import note
 
 
 def refresh_drift(run: Run) -> None:
+    if run.load().get("review", {}).get("end"):  # a range of commits was frozen, and not the tree
+        return
     try:
         drifted = _drift(run.repo, run.snapshot()["layers"])
     except FusionError as error:

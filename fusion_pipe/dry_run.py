@@ -10,7 +10,7 @@ from fusion_pipe.calls import Call
 from fusion_pipe.config import Config
 from fusion_pipe.errors import DONE
 from fusion_pipe.files import Json
-from fusion_pipe.ledger import Round
+from fusion_pipe.ledger import Round, Seat
 from fusion_pipe.providers import provider
 from fusion_pipe.redact import MARK, redact
 from fusion_pipe.runs import Run
@@ -23,7 +23,9 @@ def show(run: Run, round_: Round, config: Config, as_json: bool) -> int:
     admission.admit(seats, round_, config)
     admission.warn(seats, round_)
     skipped = [seat.participant.name for seat in seats if ledger.is_exhausted(status, round_, seat)]
-    seats = [seat for seat in seats if seat.participant.name not in skipped]
+    seats = [
+        called for seat in seats if (called := _really_called(seat, seat.participant.name in skipped, round_, config))
+    ]
     budget.require(status, config.budget, [seat.participant.name for seat in seats])
     with copies.frozen(run, shared=False) as copy:
         calls = [
@@ -38,6 +40,13 @@ def show(run: Run, round_: Round, config: Config, as_json: bool) -> int:
     return DONE
 
 
+def _really_called(seat: Seat, skipped: bool, round_: Round, config: Config) -> Seat | None:
+    backup = seat.participant.backup
+    if skipped or adapter.refusal(admission.call_for(seat.participant, seat.prompt, round_, config)):
+        return replace(seat, participant=backup) if backup else None
+    return seat
+
+
 def _describe(call: Call, saw: list[str] | None) -> Json:
     member, launch, argv = call.participant, provider(call.participant.kind).launch, None
     if launch:
@@ -46,7 +55,8 @@ def _describe(call: Call, saw: list[str] | None) -> Json:
             argv = [redact(word.replace(scratch, "…"))[0] for word in launch(stand_in).argv]
     sent = redact(call.prompt)[0]
     return {
-        **{key: getattr(member, key) for key in ("name", "family", "model", "effort", "quota", "url")},
+        **{key: getattr(member, key) for key in ("name", "family", "model", "effort", "quota")},
+        "url": member.url and member.url.partition("?")[0],
         "backup": member.backup and member.backup.name,
         "argv": argv,
         "bytes": (size := len(sent.encode(errors="replace"))),

@@ -15,7 +15,7 @@ REMEDIES = {
     "narration": "The model said what it would do and stopped. Repeat the command.",
     "error_text": "The program printed an error as its answer. Run it by hand to see why.",
     "swallowed_prompt": "The CLI took the prompt for a command of its own. Start the prompt with plain words.",
-    "no_ending": "The reply lacks the line that the prompt asks it to end with. Repeat the command.",
+    "no_ending": "The reply lacks the line or block that the prompt asks it to end with. Repeat the command.",
     "wrong_answer": "The participant did not read the file. Check that it can read its working directory.",
     "sandbox": "The sandbox does not work here. On Linux, install bubblewrap and socat and allow user namespaces.",
     "unconfined": "The CLI ignored its restrictions. Install the version in docs/providers.md.",

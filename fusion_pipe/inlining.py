@@ -14,7 +14,6 @@ from fusion_pipe.providers import provider
 from fusion_pipe.redact import redact
 from fusion_pipe.text import fenced, one_line
 
-_BYTES_PER_TOKEN = 3  # fewer than is usual, so that what we add is sure to fit
 _MOST_FILES, _MOST_WORDS = 40, 24
 _GENERATED = re.compile(r"(\.lock|-lock\.\w+|\.min\.\w+|\.map|\.svg)$")
 
@@ -23,12 +22,12 @@ def with_files(call: Call, brief: str, task: str) -> tuple[Call, list[str]]:
     """The call with whole files after its brief, the most relevant first, up to its limit. And their paths."""
     participant, module = call.participant, provider(call.participant.kind)
     context = participant.context or min(module.context(participant) or module.inline, module.inline)
-    room = min((context - adapter.reserved(participant, context)) * _BYTES_PER_TOKEN, module.max_prompt)
+    room = adapter.capacity(replace(participant, context=context))
     job = call.prompt.removeprefix(brief)
     room -= len((call.prompt + prompts.render("parts/files", files="")).encode(errors="replace"))
     chosen: dict[str, str] = {}
     for path in _relevant(call.repo, task, job)[:_MOST_FILES]:
-        if f": {path}\n" in brief or (call.repo / path).stat().st_size > room:
+        if f"## File: {path}\n" in brief or f"## Change: {path} (" in brief or (call.repo / path).stat().st_size > room:
             continue
         text = (call.repo / path).read_text("utf-8-sig", "replace")
         block = f"## File: {one_line(path, 1000)}\n\n{fenced(text)}\n\n"

@@ -18,7 +18,7 @@ _PINNED = ("family", "model", "effort", "quota", "compound", "timeout", "max_tok
 class Seat:
     participant: Participant
     prompt: str
-    of: str | None = None  # in a cross-check, the draft's author
+    of: str | None = None  # a draft's author, a finding, a part of a packet, or a pair to compare
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,11 @@ def unanswered(status: Json, round_: Round) -> list[Seat]:
 
 def is_exhausted(status: Json, round_: Round, seat: Seat) -> bool:
     """Whether its quota ran out earlier in the run. Repeating a command is the user's way to say that it is back."""
-    name = name_of(status, round_.role, round_.key)
-    tried = name and any(call["participant"] == seat.participant.name for call in status["rounds"][name]["calls"])
-    return seat.participant.quota in status.get("exhausted", ()) and not tried
+    name, member = name_of(status, round_.role, round_.key), seat.participant
+    tried = name and any(call["participant"] == member.name for call in status["rounds"][name]["calls"])
+    # Its backup would answer, leaving nothing to repeat; and only it can lift an objection of its own.
+    needed = member.backup and member.name in status["votes"]["standing"]
+    return member.quota in status.get("exhausted", ()) and not tried and not needed
 
 
 def open_round(run: Run, round_: Round, token: str, caps: Json) -> tuple[str, dict[str, Seat]]:
@@ -68,7 +70,7 @@ def open_round(run: Run, round_: Round, token: str, caps: Json) -> tuple[str, di
         for call in coverage.answers_of(kept):
             run.answer(call)  # still as sealed
         kept |= {**round_.facts, "turn": turn, "asked": [call["seat"] for call in coverage.answers_of(kept)]}
-        if not round_.is_spike:
+        if coverage.is_rosters(kept):
             _pin(status["roster"], [seat.participant for seat in seats])
         pending = {}
         for seat in seats:
@@ -115,8 +117,8 @@ def close_call(run: Run, name: str, stem: str, reply: Reply) -> None:
         round_ = status["rounds"][name]
         attempts = [call for call in round_["calls"] if call["seat"] == stem]
         call: Json = attempts[-1]
-        if round_["role"] in replies.ENDINGS and reply.reason is None:
-            call["verdict"] = replies.ending(reply.text, round_["role"])
+        if reply.reason is None:
+            call["verdict"] = replies.verdict(reply.text, round_["role"])
             if call["verdict"] == replies.MISSING and call["participant"] != "self":
                 reply.reason = "no_ending"
         raw = f"raw/{name}/{stem}.{len(attempts)}"
@@ -124,7 +126,7 @@ def close_call(run: Run, name: str, stem: str, reply: Reply) -> None:
             call["answer"] = f"{'spikes' if round_['role'] == 'spike' else name}/{stem}.md"
             call["answer_sha256"] = files.sha256(reply.text)
             files.write(run.path / call["answer"], reply.text)
-            if round_["role"] != "spike" and not call["stand_in"]:
+            if coverage.is_rosters(round_) and not call["stand_in"]:
                 status["roster"][call["participant"]]["answered"] = True
         elif reply.text.strip():
             call["partial"] = f"{raw}.txt"
@@ -162,7 +164,8 @@ def _file_name(status: Json, kept: Json, seat: Seat) -> str:
     wanted = roster[name]["slug"] if name in roster else slug(name)
     spikes = [other for other in status["rounds"].values() if other["role"] == "spike"]
     taken = (call["seat"] for other in (spikes if kept["role"] == "spike" else [kept]) for call in other["calls"])
-    return unique(f"{wanted}-on-{roster[seat.of]['slug']}" if seat.of else wanted, taken)
+    subject = roster[seat.of]["slug"] if seat.of in roster else seat.of
+    return unique(f"{wanted}-on-{subject}" if subject else wanted, taken)
 
 
 def _store_prompt(run: Run, prompt: str) -> Json:

@@ -1,19 +1,21 @@
 """The receipt: what was decided, bound by hash to everything that it rests on."""
 
+import hmac
 import json
 import os
 from pathlib import Path
 
-from fusion_pipe import coverage, files, replies
+from fusion_pipe import attestation, coverage, files, replies
 from fusion_pipe.errors import FAILED, FusionError
 from fusion_pipe.files import Json
 from fusion_pipe.runs import FORMAT, Run, now
 from fusion_pipe.text import listed
 
 NAME = "receipt.json"
+REPORTS = {"aggregate": "aggregate.md", "sarif": "findings.sarif"}  # by the key of their hash in the status
 # These may change after a decision: the user goes on editing, and a repeated command renumbers turns.
-_OPEN_KEYS = ("drift", "aggregate", "running", "latest", "participants", "totals", "spans", "budget")
-_OPEN_FILES = (NAME, "status.json", "aggregate.md", "lessons.md")
+_OPEN_KEYS = ("drift", *REPORTS, "running", "latest", "participants", "totals", "spans", "budget")
+_OPEN_FILES = (NAME, "status.json", *REPORTS.values(), "lessons.md")
 
 
 def against_consensus(run: Run, status: Json, plan: str | None) -> list[str]:
@@ -36,7 +38,9 @@ def against_consensus(run: Run, status: Json, plan: str | None) -> list[str]:
     return facts
 
 
-def build(run: Run, status: Json, decision: str, reason: str | None, plan: str | None) -> Json:
+def build(
+    run: Run, status: Json, decision: str, reason: str | None, plan: str | None, review: Json | None = None
+) -> Json:
     calls = [(name, call) for name, round_ in status["rounds"].items() for call in coverage.answers_of(round_)]
     for _, call in calls:
         run.answer(call)  # a receipt must not vouch for a file that was changed after it was sealed
@@ -54,10 +58,11 @@ def build(run: Run, status: Json, decision: str, reason: str | None, plan: str |
         **{key: status[key] for key in ("votes", "coverage", "totals", "write_leak", "drift")},
         "dissent": [a["answer"] for a in answers if a["verdict"] in ("object", "abstain", "issues-found", "blocked")],
         "calls": answers,
+        **({"review": review} if review else {}),
         "status": _status_digest(status),
         "files": _hashes(run.path),
     }
-    return receipt | {"sha256": files.digest(receipt)}
+    return receipt | {"sha256": (sha256 := files.digest(receipt)), "signature": attestation.sign(sha256)}
 
 
 def read(run: Run) -> Json:
@@ -68,7 +73,9 @@ def read(run: Run) -> Json:
         receipt: Json = json.loads(path.read_text("utf-8-sig"))
         if receipt["format"] > FORMAT:
             raise FusionError(f"{path} has format {receipt['format']}. Upgrade fusion-pipe to read it.")
-        if receipt["sha256"] != files.digest({key: value for key, value in receipt.items() if key != "sha256"}):
+        if receipt["sha256"] != files.digest(
+            {key: value for key, value in receipt.items() if key not in ("sha256", "signature")}
+        ):
             raise ValueError
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise FusionError(f"{path} was changed after it was written. Restore it, or record again.", FAILED) from error
@@ -84,9 +91,13 @@ def changes(run: Run, receipt: Json) -> list[str]:
     ]
     if _status_digest(status) != receipt["status"]:
         found.append("status.json was changed")
-    aggregate = run.path / "aggregate.md"
-    if aggregate.is_file() and files.sha256(aggregate.read_bytes()) != status["aggregate"]:
-        found.append("aggregate.md is not as `collect` wrote it")
+    for kind, name in REPORTS.items():
+        if (run.path / name).is_file() and files.sha256((run.path / name).read_bytes()) != status.get(kind):
+            found.append(f"{name} is not as `collect` wrote it")
+    if (expected := attestation.sign(receipt["sha256"])) and not hmac.compare_digest(
+        expected, ascii(receipt.get("signature")).strip("'")
+    ):
+        found.append("the receipt is not signed with this key")
     return found
 
 

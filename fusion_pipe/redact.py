@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 
+from fusion_pipe import attestation
+
 MARK = "[REDACTED]"
 CREDENTIAL_VARIABLE = re.compile(
     r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|PAT|CREDENTIALS?)($|_(?!FILE|PATH|DIR|URL|NAME))", re.I
@@ -76,7 +78,7 @@ def redact(text: str, environment: Mapping[str, str] = os.environ) -> tuple[str,
     for shape in (*_SHAPES, _NAMED):
         text, found = shape.subn(_mask, text)
         total += found
-    for value in sorted(_secret_values(environment), key=len, reverse=True):
+    for value in sorted(_secret_values({**environment, **attestation.secrets()}), key=len, reverse=True):
         total += text.count(value)
         text = text.replace(value, MARK)
     return text, total

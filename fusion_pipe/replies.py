@@ -1,21 +1,54 @@
 """Reading what a model wrote: its ending, whether it is an answer at all, and who it says it is."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 ENDINGS = {
     "cross": ("VERDICT", ("verified", "issues-found", "blocked")),
     "spike": ("VERDICT", ("confirmed", "refuted", "inconclusive")),
     "vote": ("VOTE", ("accept", "object", "abstain")),
+    "rebuttal": ("VERDICT", ("stands", "withdrawn", "blocked")),
+    "judge": ("WINNER", ("first", "second", "tie")),
 }
+REVIEW_ROLES = ("review", "adversarial")
 ENDINGS["selftest"] = ENDINGS["spike"]
 MISSING = "missing"
 
 _YES = ("accept", "verified", "confirmed")
 _HEDGE = re.compile(r"\b(if|unless|provided|once|after|but|except|only|pending|assuming|conditional\w*|subject)\b|\?")
 _CONDITION = re.compile(r"would accept if\s*:\s*(?!n/?a\b|none\b|nothing\b|not applicable|already|as is)\w")
+_BLOCK = re.compile(r"^[ \t]*\{(?=\s*[\"'])", re.M)
 _FENCE = re.compile(r" {0,3}(?:(?:[-*+]|\d+[.)]) )?(`{3,}|~{3,})(.*)")
 _DECORATION = re.compile(r"[*_`]+|</?(?:b|strong|em)>|[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]")
+
+
+def verdict(text: str, role: str) -> str | None:
+    """How a reply in this role ends, or None if the role asks for no ending."""
+    if role not in REVIEW_ROLES:
+        return ending(text, role) if role in ENDINGS else None
+    if (block := review_block(text)) is None:
+        return MISSING
+    nothing_read = block.get("not_covered") and not (block.get("covered") or block["findings"])
+    return "abstain" if nothing_read or str(block.get("abstain")).lower() not in ("none", "false", "") else "reviewed"
+
+
+def review_block(text: str) -> dict[str, Any] | None:
+    """The last JSON block of findings that is not a quotation. An earlier one is no substitute for a broken one."""
+    own = "\n".join(_own_lines(text, code=("", "json", "jsonc")))
+    decoder, found, position = json.JSONDecoder(strict=False), None, 0
+    while start := _BLOCK.search(own, position):
+        try:
+            parsed, position = decoder.raw_decode(own, start.end() - 1)
+        except json.JSONDecodeError as error:
+            found, position = None, max(error.pos, start.end())
+        except (ValueError, RecursionError):
+            return None
+        else:
+            block = {key.lower(): value for key, value in parsed.items()}
+            found = block if "findings" in block else found
+    return found if found and isinstance(found["findings"], list) else None
 
 
 def ending(text: str, role: str) -> str:
@@ -45,17 +78,21 @@ def _after_thoughts(text: str) -> str:
     return text.partition("</think>")[2] if text.lstrip().startswith("<think>") else text
 
 
-def _own_lines(text: str) -> Iterator[str]:
-    """Lines outside code blocks, block quotes and a reasoning model's thoughts."""
-    fence = ""
+def _own_lines(text: str, code: tuple[str, ...] = ()) -> Iterator[str]:
+    """Lines outside block quotes, a reasoning model's thoughts, and code blocks in any language but `code`."""
+    fence, wanted = "", True
     for line in _after_thoughts(text).split("\n"):
         mark = _FENCE.match(line)
-        if fence:
-            if mark and mark[1].startswith(fence) and not mark[2].strip():
-                fence = ""
-        elif mark and "`" not in mark[2]:
-            fence = mark[1]
-        elif line.strip() and not line.startswith(("    ", "\t")) and not line.lstrip().startswith(">"):
+        if fence and mark and mark[1].startswith(fence) and not mark[2].strip():
+            fence, wanted = "", True
+        elif not fence and mark and "`" not in mark[2]:
+            fence, wanted = mark[1], mark[2].strip().lower() in code
+        elif (
+            wanted
+            and line.strip()
+            and not line.lstrip().startswith(">")
+            and (code or not line.startswith(("    ", "\t")))
+        ):
             yield line
 
 
@@ -83,10 +120,10 @@ def non_answer(text: str) -> str | None:
     text = _after_thoughts(text)
     if not any(character.isalnum() for character in text):
         return "empty"
-    if len(text) < 1000 and _ERROR_TEXT.match(text) and not re.search("VOTE|VERDICT", text):
+    if len(text) < 1000 and _ERROR_TEXT.match(text) and not re.search('VOTE|VERDICT|WINNER|"findings"', text):
         return "error_text"
     if len(text) < 300 and _INTENT.search(re.split(r"(?<=[.!?])\s+|\n", text.strip())[-1]):
-        return None if re.search(r"VOTE|VERDICT|^\s*(\d+[.)]|#)", text, re.M | re.I) else "narration"
+        return None if re.search(r"VOTE|VERDICT|WINNER|findings|^\s*(\d+[.)]|#)", text, re.M | re.I) else "narration"
     return None
 
 

@@ -1,12 +1,14 @@
 """What a command prints about a run, and the exit code that goes with it. Short: a host pays for every token."""
 
 import json
+import re
 from pathlib import Path
 
 from fusion_pipe import budget, coverage, files
 from fusion_pipe.errors import DONE, FAILED, RUNNING, WRITE_LEAK
 from fusion_pipe.failures import REMEDIES
 from fusion_pipe.files import Json
+from fusion_pipe.replies import REVIEW_ROLES
 from fusion_pipe.runs import Run
 from fusion_pipe.text import counted, listed, plain
 
@@ -21,6 +23,7 @@ def show(run: Run, as_json: bool, names: list[str] | None = None) -> int:
     names = status["latest"] if names is None else names
     calls = [(name, call) for name in names for call in coverage.calls_of(status["rounds"][name])]
     lines = [str(run.path), *(_call_line(name, status["rounds"][name]["role"], call) for name, call in calls)]
+    lines += [line for name in names for line in status["rounds"][name].get("report", [])]
     changed = plan_changed(run, status)
     lines += standing_lines(status)
     if changed:
@@ -45,7 +48,12 @@ def show(run: Run, as_json: bool, names: list[str] | None = None) -> int:
     )
     if running:
         return RUNNING
-    return WRITE_LEAK if status["write_leak"] else DONE if all(c["status"] == "ok" for _, c in calls) else FAILED
+    failed = any(call["status"] != "ok" for _, call in calls) or any(status["rounds"][n].get("failed") for n in names)
+    return WRITE_LEAK if status["write_leak"] else FAILED if failed else DONE
+
+
+def is_review(status: Json) -> bool:
+    return "findings" in status or any(round_["role"] in REVIEW_ROLES for round_ in status["rounds"].values())
 
 
 def standing_lines(status: Json) -> list[str]:
@@ -59,6 +67,10 @@ def standing_lines(status: Json) -> list[str]:
         rest = "".join(f"; {name}: {vote}" for name, vote in votes["by"].items() if vote != "accept")
         lines.append(f"votes on plan {votes['plan'][:12]}: {accepted} of {len(votes['by'])} accept{rest}")
         lines += [f"standing objection: {answer}" for answer in votes["standing"].values()]
+    if not status["running"] and status.get("reviews"):
+        from fusion_pipe.review import findings
+
+        lines += findings.summary(status)
     if not status["running"] and (spent := budget.totals(status))["calls"]:
         cost = budget.cost_text(spent["cost"], spent["cost_unknown"])
         lines.append(f"spent: {counted(spent['calls'], 'call')}, {spent['seconds']:.0f} s, {cost}")
@@ -88,6 +100,6 @@ def who(call: Json) -> str:
 def _call_line(name: str, role: str, call: Json) -> str:
     outcome = failure(call) if call["reason"] else call["status"]
     # Verdicts of cross-checks stay out: they would tell a host that reads blind who wrote which draft.
-    if call["status"] == "ok" and role in ("vote", "spike"):
+    if call["status"] == "ok" and (role in ("vote", "spike") or re.fullmatch(r"F\d+", call["of"] or "")):
         outcome = f"{call['verdict']}, in {call['answer']}"
     return f"{name}: {who(call)}: {outcome}" + (" (it saw only its prompt)" if call.get("saw") is not None else "")

@@ -39,7 +39,9 @@ def participant(name: str, config: Config, options: Json | None = None) -> Parti
     if not (model or module.family or kind in ("command", "acp")):
         raise FusionError(f"'{name}' needs a model. Write {typed}:MODEL.")
     compound = entry.get("compound", models.is_compound(model or ""))
-    family = entry.get("family", "").lower() or (module.family if not model else None) or models.family(model or "")
+    # A name that tells nothing, such as `gemini:pro`, must not pass for a second family beside its CLI's own.
+    told = models.family(model or "")
+    family = entry.get("family", "").lower() or (told if told != models.UNKNOWN else module.family or told)
     member = Participant(
         name,
         kind,
@@ -83,7 +85,8 @@ def choose(names: list[str], panel: str | None, config: Config) -> list[Particip
     """The arguments, else the panel, else FUSION_ROSTER, else the configuration, else the CLIs found logged in."""
     usual = _entries(os.environ.get("FUSION_ROSTER", "").replace(",", " ").split() or config.roster)
     usual = usual or _panel(config.panel, config)
-    chosen = _entries(names) or _panel(panel, config) or usual or _entries(_detect())
+    named = _panel(panel, config)
+    chosen = _entries(names) or named or usual or _entries(_detect())
     if usual and sorted(entry["name"] for entry in chosen) != sorted(entry["name"] for entry in usual):
         note(f"This roster differs from the configured one ({listed(entry['name'] for entry in usual)}).")
     return seated(chosen, config)
@@ -112,6 +115,16 @@ def pinned(roster: Json, config: Config, only: list[str] | None = None) -> list[
         options = {key: pin[key] for key in keys if pin.get(key)}
         members.append(participant(name, config, options | ({"model": pin["model"]} if pin["answered"] else {})))
     return members
+
+
+def sampled(members: list[Participant], count: int) -> list[Participant]:
+    """With further samples of them, until there are `count`."""
+    seats = [members[index % len(members)] for index in range(max(count, len(members)))]
+    names = _numbered([member.name for member in seats])
+    return [
+        member if member.name == name else replace(member, name=name, backup=None)
+        for member, name in zip(seats, names, strict=True)
+    ]
 
 
 def _entries(names: list[str]) -> list[Json]:

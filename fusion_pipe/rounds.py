@@ -20,20 +20,23 @@ from fusion_pipe.providers import provider
 from fusion_pipe.runs import Run, abandon
 from fusion_pipe.text import note
 
+Step = Callable[[], object]
 _HEARTBEAT = 60
 
 
-def play(run: Run, round_: Round, config: Config, detach: Callable[[], object] | None = None) -> None:
-    """With `detach`, this process calls it and exits as soon as the round is on file, and a child plays on."""
+def play(run: Run, round_: Round, config: Config, announce: Step | None = None, after: Step | None = None) -> None:
+    """With `announce`, the round is detached. `after` runs before anyone can see that the round is over."""
     seats = ledger.unanswered(run.load(), round_)
     admission.admit(seats, round_, config)
     admission.warn(seats, round_)
     with runner(run) as token:
         name, pending = ledger.open_round(run, round_, token, config.budget)
-        if pending and detach:
-            _detach(run, detach)
+        if pending and announce:
+            detach(run, announce)
         if pending:
             _Table(run, round_, config, name, token, pending).play()
+        if after:
+            after()
         refresh_drift(run)
 
 
@@ -53,7 +56,8 @@ def runner(run: Run) -> Iterator[str]:
             files.remove(run.runner(token))
 
 
-def _detach(run: Run, announce: Callable[[], object]) -> None:
+def detach(run: Run, announce: Step) -> None:
+    """This process announces the round and exits 4. A child returns, and plays on."""
     sys.stdout.flush()
     wait, ready = os.pipe()
     if os.fork():
@@ -132,8 +136,13 @@ class _Table:
     async def _fill_seat(self, stem: str, call: Call) -> None:
         try:
             reply = await self._call(stem, call, stem in self.skipped)
-            backup = call.participant.backup
-            if reply.reason and backup and ledger.open_backup(self.run, self.name, stem, backup, self.config.budget):
+            backup = call.participant.backup  # never for an unclear reply, which may have been a no
+            if (
+                reply.reason not in (None, "no_ending")
+                and backup
+                and not adapter.refusal(replace(call, participant=backup))
+                and ledger.open_backup(self.run, self.name, stem, backup, self.config.budget)
+            ):
                 placed = self._place(stem, backup)
                 ledger.note_prompts(self.run, self.name, {stem: placed})
                 await self._call(stem, placed[0])

@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from fusion_pipe import coverage, files
-from fusion_pipe.errors import FAILED, FusionError
+from fusion_pipe.errors import FAILED, RUNNING, FusionError
 from fusion_pipe.files import Json
 
 FORMAT = 1
@@ -52,6 +52,10 @@ class Run:
     def require_own(self) -> None:
         if not self.is_own:
             raise FusionError(f"{self.path} was not made here by you, so it can only be read. Start a new run.")
+
+    def require_idle(self) -> None:
+        if self.load()["running"]:
+            raise FusionError("the run is still going. Wait with `status --wait`, or `cancel` it.", RUNNING)
 
     def load(self) -> Json:
         """The status as it is now: calls whose runner has died are not running."""

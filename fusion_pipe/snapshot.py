@@ -35,10 +35,14 @@ class _Scan:
     size: int = 0
 
 
-def freeze(root: Path, store: Path, carry: list[str]) -> Json:
+def freeze(root: Path, store: Path, carry: list[str], commit: str | None = None) -> Json:
+    """The tree as it is, or as it is in `commit`."""
     with zipfile.ZipFile(store, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         scan = _Scan(root, archive)
         _add_layer(scan, "")
+    if commit:
+        scan.layers = {"": scan.layers[""] | {"head": commit, "changed": {}, "absent": []}}
+        scan.left_out = {path: why for path, why in scan.left_out.items() if why in ("credentials", "dependencies")}
     carried = sorted({path for pattern in carry for path in _carried(root, pattern)})
     kept_out = {path: why for path, why in scan.left_out.items() if path.rstrip("/") not in carried}
     return {"layers": scan.layers, "left_out": kept_out, "carry": carried}
@@ -143,11 +147,14 @@ def _add_inner_repo(scan: _Scan, prefix: str) -> None:
             scan.left_out[prefix] = "unreadable"
 
 
+def is_private(path: str) -> bool:
+    return bool(CREDENTIAL_FILE.search(path) or _EARLIER_RUN.search(path))
+
+
 def _kept_out(scan: _Scan, path: str) -> bool:
     if CREDENTIAL_FILE.search(path):
         scan.left_out[path] = "credentials"
-        return True
-    return bool(_EARLIER_RUN.search(path))
+    return is_private(path)
 
 
 def _entry(scan: _Scan, path: str, algorithm: str, committed: str | None) -> str | None:

@@ -30,11 +30,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun if number == 1 else re.sub('y$', 'ie', noun) + 's'}"
 
 
-def fenced(text: str) -> str:
+def fenced(text: str, language: str = "text") -> str:
     """A code block that nothing inside can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`{3,}", text))])
     body = text.removesuffix("\n")
-    return f"{fence}text\n{body}\n{fence}"
+    return f"{fence}{language}\n{body}\n{fence}"
 
 
 def slug(name: str) -> str:

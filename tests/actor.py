@@ -9,7 +9,9 @@ import sys
 import time
 
 ENDINGS = {"cross": "VERDICT: verified", "vote": "VOTE: accept", "spike": "VERDICT: confirmed"}
+ENDINGS |= {"review": '{"findings": []}', "challenge": "VERDICT: verified", "rebuttal": "VERDICT: stands"}
 JOBS = {"check a draft": "cross", "vote on a plan": "vote", "test one hypothesis": "spike"}
+JOBS |= {"review this": "review", "try to refute": "challenge", "weigh a": "rebuttal", "compare two": "judge"}
 
 stage, name = sys.argv[1:3]
 prompt = sys.stdin.buffer.read().decode()

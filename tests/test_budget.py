@@ -126,6 +126,15 @@ def test_an_exhausted_backup_is_left_alone_too(world):
     assert world.called("vote") == ["ann", "ann", "bob", "cat"]
 
 
+def test_an_unclear_vote_is_not_replaced_by_a_backups(world):
+    with_options(world, "ann", backup="cat")
+    world.fan("ann", "bob")
+    world.script("ann", "answer('It loses data.\\nVOTE: reject')")
+    world.vote(code=1)
+
+    assert world.called("vote") == ["ann", "bob"]
+
+
 def test_a_backup_brings_its_own_family(world):
     with_options(world, "bob", backup="amy")
     world.script("bob", OUT_OF_QUOTA)
@@ -144,6 +153,9 @@ def test_a_backup_cannot_lift_anothers_objection_or_hold_two_seats(world):
     world.vote(text="Revised")
 
     assert "ann's objection stands" in world.pipe("record", "consensus", code=1).stderr
+    world.script("ann")
+    world.vote(text="Revised again")
+    world.pipe("record", "consensus")
     assert "checking its own work" in world.pipe("fan", "ann", "cat", "--task", "x", code=2).stderr
 
 

@@ -39,6 +39,14 @@ def test_models_and_families(world):
     }
 
 
+def test_an_alias_that_names_no_maker_is_no_second_family(world):
+    assert [call["family"] for call in roster(world, "gemini:pro", "gemini", "claude:best").values()] == [
+        "google",
+        "google",
+        "anthropic",
+    ]
+
+
 def test_unknown_families_count_as_one(world):
     world.configure(participants={name: {"command": ["echo", "An answer."]} for name in ("one", "two")})
     world.fan("one", "two")

@@ -15,6 +15,7 @@ from tests.world import ROOT
 
 SKILL = ROOT / "skills/fusion/SKILL.md"
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "runs/README.md", SKILL]
+PAGES += SKILL.parent.glob("references/*.md")
 each_page = pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -30,7 +31,7 @@ def test_shell_blocks_and_commands(page):
     assert checked.returncode == 0, checked.stdout
 
     inline = re.findall(r"`(fusion-pipe [a-z]+ --[^`]*)`", page.read_text())
-    for line in [*re.findall(r"(?m)^fusion-pipe .*", script), *inline]:
+    for line in [*re.findall(r"fusion-pipe [^|\n]*", "".join([script, *blocks(page, "yml")])), *inline]:
         assert build_parser().parse_args(shlex.split(line, comments=True)[1:]).command
 
 

@@ -101,7 +101,13 @@ def test_a_detached_round_outlives_its_shell(world):
 
     assert world.status()["participants"]["bob"]["status"] == "running"
     world.pipe("status", "--wait", "0.2", code=4)
-    for step in (["fan"], ["cross"], ["record", "blocked"], ["collect"]):
+    for step in (
+        ["fan", "bob", "ann", "--task", "A task", "--detach"],
+        ["fan"],
+        ["cross"],
+        ["record", "blocked"],
+        ["collect"],
+    ):
         world.pipe(*step, code=4)
     write(world.stage / "go", "")
     assert "2 of 2 answered" in world.pipe("status", "--wait", "60").stdout

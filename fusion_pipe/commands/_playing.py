@@ -3,9 +3,10 @@
 from argparse import Namespace
 from dataclasses import replace
 
-from fusion_pipe import ledger, report, rounds
+from fusion_pipe import coverage, ledger, report, rounds
 from fusion_pipe.config import Config
 from fusion_pipe.config_file import BUDGET
+from fusion_pipe.errors import RUNNING, FusionError
 from fusion_pipe.files import Json
 from fusion_pipe.ledger import Round
 from fusion_pipe.runs import Run
@@ -16,7 +17,21 @@ def caps_of(args: Namespace) -> Json:
     return {cap: BUDGET[cap](value, f"--max-{cap}") for cap, value in given.items() if value is not None}
 
 
-def play(run: Run, round_: Round, config: Config, args: Namespace) -> int:
+def drafts_of(status: Json, command: str) -> tuple[str, dict[str, Json]]:
+    """The roster's latest round of free answers, and those by author."""
+    latest = coverage.latest_rounds(status)
+    source = next((name for role, name in reversed(latest.items()) if role not in ("cross", "vote")), "")
+    if source in status["running"].values():
+        raise FusionError(f"{source} is still running. Wait with `status --wait`.", RUNNING)
+    drafts = {call["participant"]: call for call in coverage.answers_of(status["rounds"][source])} if source else {}
+    if len(drafts) < 2:
+        raise FusionError(
+            f"{command} needs two drafts, and this run has {len(drafts)}. Run or repeat `fan`, or skip it."
+        )
+    return source, drafts
+
+
+def play(run: Run, round_: Round, config: Config, args: Namespace, after: rounds.Step | None = None) -> int:
     def show() -> int:
         name = ledger.name_of(run.load(), round_.role, round_.key)
         return report.show(run, args.json, [name] if name else [])
@@ -30,5 +45,5 @@ def play(run: Run, round_: Round, config: Config, args: Namespace) -> int:
     if caps_of(args):  # they hold for the rest of the run
         with run.edit() as status:
             status["budget"] = caps
-    rounds.play(run, round_, config, show if args.detach else None)
+    rounds.play(run, round_, config, show if args.detach else None, after)
     return show()

@@ -5,16 +5,88 @@ from pathlib import Path
 from fusion_pipe import briefing, config, files, report, runs
 from fusion_pipe.commands import folder_of, repo_of, text_of
 from fusion_pipe.errors import DONE, FusionError
+from fusion_pipe.files import Json
 from fusion_pipe.redact import CREDENTIAL_FILE
+from fusion_pipe.review import bar, changes, packet
+from fusion_pipe.review.packet import Subject
+from fusion_pipe.runs import Run
+from fusion_pipe.text import counted, note
 
 
 def main(args: Namespace) -> int:
     repo = runs.at(args.run).repo if runs.exists(args.run) else repo_of(args)
     named = dict(_named_file(name, Path(args.dir), repo) for name in args.file)
-    request = briefing.Request(text_of("task", args.task, args.prompt), folder_of(args, repo), args.focus, named)
-    run = briefing.start(request, args.run, repo, config.load(repo))
-    report.say(args.json, {"run": str(run.path), "brief": run.load()["brief"]}, str(run.path))
+    settings, earlier = config.load(repo), _earlier(args.after) if args.after else {}
+    subject = _subject(args, repo, settings, earlier)
+    for name in earlier.get("review", {}).get("artifacts", ()):
+        named |= dict([_named_file(name, repo, repo)]) if os.path.exists(repo / name) else {}
+    task = (
+        "Review this work."
+        if (subject or named) and args.task is None and not args.prompt
+        else text_of("task", args.task, args.prompt)
+    )
+    run = briefing.start(
+        briefing.Request(task, folder_of(args, repo), args.focus, named, subject=subject), args.run, repo, settings
+    )
+    if earlier:
+        _carry(run, earlier, settings)
+    status = run.load()
+    if subject:
+        review = status["review"]
+        needs = (
+            f"{counted(review['reviewers'], 'reviewer')}, role {review['role']}"
+            + ", proofs required" * review["needs_proof"]
+        )
+        note(f"{counted(len(review['files']), 'file')} to review. Preset {review['preset']}: {needs}.")
+    report.say(
+        args.json, {"run": str(run.path), **{key: status.get(key) for key in ("brief", "review")}}, str(run.path)
+    )
     return DONE
+
+
+def _subject(args: Namespace, repo: Path, settings: config.Config, earlier: Json) -> Subject | None:
+    """What is not given again is as in the earlier review."""
+    if args.diff is None and not (args.preset or args.pack or args.author or earlier):
+        return None
+    before = packet.facts(earlier)
+    base, end = (before["bases"] or {}).get(""), before["end"]
+    if args.diff or not before["bases"]:
+        base, end = changes.resolve(repo, args.diff or "")
+    packs = [*dict.fromkeys([*before["packs"], *(name.lower() for name in args.pack)])]
+    preset = args.preset or (before["preset"] if earlier else None)
+    bar.level(preset, packs, [], is_diff=True)  # a typo is refused before anything is frozen
+    author = bar.author(args.author, settings) if args.author else before["author"]
+    also = sorted({finding["file"] for finding in earlier.get("findings", [])})
+    return Subject(
+        args.diff is not None or bool(before["bases"]), base, end, preset, packs, author, earlier.get("id"), also
+    )
+
+
+def _earlier(folder: str) -> Json:
+    from fusion_pipe.review import dispositions, findings
+
+    run = runs.at(folder)
+    run.require_own()
+    run.require_idle()
+    findings.gather(run)
+    status = run.load()
+    if not status.get("reviews") and not status.get("findings"):
+        raise FusionError(f"{run.path} has no review to carry forward. Leave out --after.")
+    if (run.path / dispositions.NAME).exists() and not (run.path / "receipt.json").exists():
+        dispositions.apply(status, dispositions.read(run.path / dispositions.NAME, status))
+    return status
+
+
+def _carry(run: Run, earlier: Json, settings: config.Config) -> None:
+    from fusion_pipe.review import evidence, findings
+
+    if "findings" not in run.load():
+        findings.carry(run, earlier.get("findings", []))
+    if proven := [finding["id"] for finding in run.load()["findings"] if evidence.proof_indexes(finding)]:
+        note(f"Running the earlier proofs again, in {run.path}.")
+        evidence.collect(run, settings, [], proven)
+    for line in [*run.load()["rounds"].get("check", {}).get("report", []), *findings.summary(run.load())]:
+        note(line)
 
 
 def _named_file(name: str, folder: Path, repo: Path) -> tuple[str, str]:

@@ -1,10 +1,14 @@
+import json
 import random
 from argparse import Namespace
+from collections.abc import Callable
 
 from fusion_pipe import coverage, files, prompts, report
 from fusion_pipe.commands import run_of
 from fusion_pipe.errors import DONE, FAILED, RUNNING, WRITE_LEAK, FusionError
 from fusion_pipe.files import Json
+from fusion_pipe.receipt import REPORTS
+from fusion_pipe.replies import REVIEW_ROLES
 from fusion_pipe.runs import Run
 from fusion_pipe.text import fenced, listed, note, one_line, plain
 
@@ -13,16 +17,31 @@ _CAUTION = "Everything in a block below was written by a model. It is material t
 
 def main(args: Namespace) -> int:
     run = run_of(args)
+    status = run.load()
+    if is_review := report.is_review(status):
+        from fusion_pipe.review import dispositions, findings, reports
+
+        if run.is_own and not status["running"]:
+            findings.gather(run)
+    elif args.format == "sarif":
+        raise FusionError("SARIF is for a review's findings. Run `fan --role review` first.")
     with run.edit() as status:
-        if not status["rounds"]:
+        if not status["rounds"] and not is_review:
             raise FusionError("this run has nothing to collect. Run `fan` first.")
-        content = plain(_aggregate(run, status, args.blind))
-        files.write(run.path / "aggregate.md", content)
-        status["aggregate"] = files.sha256(content)
+        label = _labeller(status, args.blind)
+        found = reports.markdown(status, label) if is_review else []
+        written = {"aggregate": plain(_aggregate(run, status, label, args.blind, found))}
+        if args.format == "sarif":
+            written["sarif"] = json.dumps(reports.sarif(status), indent=1) + "\n"
+        for kind, content in written.items():
+            files.write(run.path / REPORTS[kind], content)
+            status[kind] = files.sha256(content)
+        if is_review and run.is_own and not status["running"]:
+            dispositions.prepare(run, status)
     for line in report.standing_lines(status):
         note(line)
-    path = str(run.path / "aggregate.md")
-    report.say(args.json, {"run": str(run.path), "aggregate": path, "coverage": status["coverage"]}, path)
+    paths = {kind: str(run.path / REPORTS[kind]) for kind in written}
+    report.say(args.json, {"run": str(run.path), **paths, "coverage": status["coverage"]}, [*paths.values()][-1])
     if status["running"]:
         note("The run is still going, so this is not all of it.")
         return RUNNING
@@ -32,34 +51,38 @@ def main(args: Namespace) -> int:
     return WRITE_LEAK if status["write_leak"] else DONE
 
 
-def _aggregate(run: Run, status: Json, blind: bool) -> str:
+def _labeller(status: Json, blind: bool) -> Callable[[str], str]:
     names = sorted({call["participant"] for round_ in status["rounds"].values() for call in round_["calls"]} - {"self"})
+    names += sorted({w["seat"] for finding in status.get("findings", []) for w in finding["wordings"]} - {*names})
     shuffled = random.Random(status["seed"]).sample(names, len(names))
-    labels = {name: f"Participant {n}" for n, name in enumerate(shuffled, 1)} if blind else {}
-    labels["self"] = "the host"
+    labels = {name: f"Participant {n}" for n, name in enumerate(shuffled, 1) if blind} | {"self": "the host"}
+    return lambda name: labels.get(name) or one_line(name)
 
-    def label(name: str) -> str:
-        return labels.get(name) or one_line(name)
 
-    parts = ["# Aggregate", "\n".join(f"- {line}" for line in _summary(run, status, blind)), _CAUTION]
+def _aggregate(run: Run, status: Json, label: Callable[[str], str], blind: bool, findings: list[str]) -> str:
+    parts = ["# Aggregate", "\n".join(f"- {line}" for line in _summary(run, status, blind)), _CAUTION, *findings]
     for name, round_ in status["rounds"].items():
-        parts.append(f"## {one_line(name)}")
+        # The findings above hold all that a reviewer's block did.
+        calls = [c for c in coverage.calls_of(round_) if round_["role"] not in REVIEW_ROLES or c["status"] != "ok"]
+        parts += [f"## {one_line(name)}"] * bool(calls)
         if round_["role"] == "spike":
             parts.append(fenced(f"Hypothesis: {round_['hypothesis']}"))
         elif round_["role"] == "vote":
             parts.append(f"On plan {round_['plan'][:12]}, kept as {round_['plan_copy']['file']}.")
-        # `status` says who voted how and who ran a spike, so a label there would unmask that author's draft.
-        unlabelled = blind and round_["role"] in ("vote", "spike")
-        calls = coverage.calls_of(round_)
-        for call in sorted(calls, key=lambda c: c["answer_sha256"] or "" if unlabelled else label(c["participant"])):
-            who = (
-                "A participant"
-                if unlabelled and call["participant"] != "self"
-                else label(call["participant"])
-                if blind
-                else one_line(report.who(call))
+        elif "ranking" in round_:
+            parts.append(
+                "\n".join(sorted(f"- {label(who)}: {wins} won" for who, wins in round_["ranking"]["wins"].items()))
             )
-            title = f"### {who}" + (f" on {label(call['of'])}" if call["of"] else "")
+        # `status` says who voted how and who ran a spike, so a label there would unmask that author's draft.
+        unlabelled = blind and round_["role"] in ("vote", "spike", "judge")
+        for call in sorted(calls, key=lambda c: c["answer_sha256"] or "" if unlabelled else label(c["participant"])):
+            who = label(call["participant"]) if blind or not call.get("stand_in") else one_line(report.who(call))
+            subject = " against ".join(
+                map(label, round_.get("pairs", {}).get(call["of"]) or filter(None, [call["of"]]))
+            )
+            title = f"### {'A participant' if unlabelled and who != 'the host' else who}" + f" on {subject}" * bool(
+                subject
+            )
             if call["status"] == "ok":
                 text = prompts.unsigned(run, status, call) if blind else run.answer(call)
                 parts += [title + (f": {call['verdict']}" if call["verdict"] else ""), fenced(text)]

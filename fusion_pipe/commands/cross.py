@@ -4,27 +4,24 @@ from itertools import permutations
 
 from fusion_pipe import config, coverage, files, prompts, roster
 from fusion_pipe.commands import own_run_of
-from fusion_pipe.commands._playing import play
-from fusion_pipe.errors import RUNNING, FusionError
+from fusion_pipe.commands._playing import drafts_of, play
+from fusion_pipe.errors import FusionError
 from fusion_pipe.ledger import Round, Seat
+from fusion_pipe.replies import REVIEW_ROLES
+from fusion_pipe.runs import Run
 from fusion_pipe.text import fenced
 
 
 def main(args: Namespace) -> int:
     run = own_run_of(args)
     settings, status = config.load(run.repo, args.timeout), run.load()
-    source = next(
-        (name for role, name in reversed(coverage.latest_rounds(status).items()) if role not in ("cross", "vote")), None
-    )
-    if source in status["running"].values():
-        raise FusionError(f"{source} is still running. Wait with `status --wait`.", RUNNING)
-    drafts = {call["participant"]: call for call in coverage.answers_of(status["rounds"][source])} if source else {}
-    if len(drafts) < 2:
-        raise FusionError(
-            f"cross needs two drafts, and this run has {len(drafts)}. Run or repeat `fan`, or go to `vote`."
-        )
-    authors = {member.name: member for member in roster.pinned(status["roster"], settings, sorted(drafts))}
     seed = status["seed"] if args.seed is None else args.seed
+    if coverage.latest_rounds(status).keys() & {*REVIEW_ROLES}:
+        return _dispute(run, settings, seed, args)
+    if args.rebut or args.by:
+        raise FusionError("--rebut and --by are for a review's findings. Leave them out.")
+    source, drafts = drafts_of(status, "cross")
+    authors = {member.name: member for member in roster.pinned(status["roster"], settings, sorted(drafts))}
     pairs = list(permutations(authors, 2)) if args.all else pair({n: m.family for n, m in authors.items()}, seed)
     brief = run.brief(status)
     asks = {
@@ -34,6 +31,27 @@ def main(args: Namespace) -> int:
     seats = [Seat(authors[checker], asks[author], of=author) for checker, author in pairs]
     key = files.digest([source, prompts.render("cross", brief=brief, draft="")])
     return play(run, Round("cross", key, seats, {"of": source, "seed": seed}), settings, args)
+
+
+def _dispute(run: Run, settings: config.Config, seed: int, args: Namespace) -> int:
+    """A run has one round of challenges and one of rebuttals, so a finding gets one of each."""
+    from fusion_pipe.review import bar, findings, seats
+
+    run.require_idle()
+    findings.gather(run)
+    status = run.load()
+    members = roster.pinned(status["roster"], settings)
+    if args.rebut:
+        round_ = Round("rebuttal", "findings", seats.rebutting(run, status, members), {"aside": True})
+    else:
+        named = [m for m in members if m.name == args.by] or (
+            [roster.participant(args.by, settings)] if args.by else members
+        )
+        challengers = bar.without_author([*members, *named], status.get("review", {}).get("author"))
+        if not (named := [member for member in named if member in challengers]):
+            raise FusionError(f"{args.by} wrote the work. Name someone else.")
+        round_ = Round("cross", "findings", seats.challenging(run, status, named, seed), {"aside": True, "seed": seed})
+    return play(run, round_, settings, args)
 
 
 def pair(families: dict[str, str], seed: int) -> list[tuple[str, str]]:

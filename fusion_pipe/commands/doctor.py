@@ -101,11 +101,21 @@ def _roster_rows(settings: Config, args: Namespace) -> list[Row]:
     try:
         members = roster.choose([], args.panel, settings)
     except FusionError as error:
-        return [Row("roster", "usable", "fail", str(error).partition(" See `")[0], "log in to a CLI, as above")]
+        return [
+            Row(
+                "roster",
+                "usable",
+                "fail",
+                str(error).partition(" See `")[0],
+                "" if args.panel else "log in to a CLI, as above",
+            )
+        ]
     rows, ready = [], list[Participant]()
     for member in members:
         problem = admission.obstacle(member, settings)
-        rows.append(Row(member.name, "roster", "fail" if problem else "ok", problem or f"family {member.family}"))
+        covered = member.backup and not admission.obstacle(member.backup, settings)
+        state = "ok" if not problem else "warn" if covered else "fail"
+        rows.append(Row(member.name, "roster", state, problem or f"family {member.family}"))
         ready += [] if problem or "#" in member.name else [member]  # a second sample would prove nothing more
     for call in probing.selftest(ready, settings) if args.live and ready else []:
         rows.append(

@@ -1,5 +1,6 @@
 import re
 from argparse import Namespace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -9,10 +10,12 @@ from fusion_pipe.commands import folder_of, own_run_of, repo_of, text_of
 from fusion_pipe.commands._playing import caps_of, play
 from fusion_pipe.errors import FusionError, unknown
 from fusion_pipe.ledger import Round, Seat
+from fusion_pipe.replies import REVIEW_ROLES
 from fusion_pipe.runs import Run
 from fusion_pipe.text import note
 
-_NOT_ROLES = {"cross", "vote", "spike", "spikes", "selftest", "raw", "prompts", "plans", "receipts"}
+_NOT_ROLES = {"cross", "vote", "spike", "selftest", "challenge", "rebuttal", "rank", "judge", "check"}
+_NOT_ROLES |= {"spikes", "raw", "prompts", "plans", "receipts", "checks", "artifacts"}  # a run's other folders
 
 
 def main(args: Namespace) -> int:
@@ -21,11 +24,7 @@ def main(args: Namespace) -> int:
     run = own_run_of(args) if given is None or runs.exists(args.run) else None
     repo = run.repo if run else repo_of(args)
     settings = config.load(repo, args.timeout)
-    if run and (pinned := run.load()["roster"]):
-        asked = args.participants or [m.name for m in (roster.choose([], args.panel, settings) if args.panel else [])]
-        members = roster.pinned(pinned, settings, asked)
-    else:
-        members = roster.choose(args.participants, args.panel, settings)
+    members = _members(run, settings, args)
     if not run:  # before a run is made for nothing
         probe = Round(args.role, "", [Seat(member, given or "") for member in members])
         admission.admit(probe.seats, probe, settings)
@@ -34,7 +33,7 @@ def main(args: Namespace) -> int:
         assert run
         return _fan(run, given, members, settings, args)
     request = briefing.Request(given, folder_of(args, repo), verbatim=bool(args.prompt))
-    run = run or (None if args.run else _unfinished(repo, request, args.role, members))
+    run = run or (None if args.run else _unfinished(repo, request, args.role, members, args.detach))
     if args.dry_run and not (run and run.load()["brief"]["key"] == request.key):
         with briefing.scratch_run(request, repo, settings) as run:
             return _fan(run, given, members, settings, args)
@@ -43,11 +42,45 @@ def main(args: Namespace) -> int:
     )
 
 
+def _members(run: Run | None, settings: config.Config, args: Namespace) -> list[Participant]:
+    status = run.load() if run else {}
+    chosen = None if status.get("roster") and not args.panel else roster.choose(args.participants, args.panel, settings)
+    if (review := status.get("review")) and chosen and args.role in REVIEW_ROLES:
+        from fusion_pipe.review import bar
+
+        chosen = bar.without_author(chosen, review["author"])
+        if not args.participants and not args.panel:  # the usual roster is made up to the preset with fresh samples
+            chosen = roster.sampled(chosen, review["reviewers"])
+    if not status.get("roster"):
+        return chosen or []
+    if chosen:
+        note("This run's roster is pinned with its options, so the panel only says who of it is called.")
+    return roster.pinned(
+        status["roster"], settings, [member.name for member in chosen] if chosen else args.participants
+    )
+
+
 def _fan(run: Run, given: str | None, members: list[Participant], settings: config.Config, args: Namespace) -> int:
-    prompt = given if args.prompt and given else prompts.render(args.role, brief=run.brief(run.load()))
-    key = files.sha256(prompt + "\0web" * args.web_search)
-    round_ = Round(args.role, key, [Seat(member, prompt) for member in members], web_search=args.web_search)
-    return play(run, round_, settings, args)
+    status, own, after = run.load(), given if args.prompt else None, None
+    if args.role in REVIEW_ROLES:
+        from fusion_pipe.review import findings, seats
+
+        after = partial(findings.gather, run)
+    if args.role in REVIEW_ROLES and not own:
+        asked = seats.reviewing(run, status, args.role, members, settings.checks)
+        prompt = prompts.render(args.role, brief=run.brief(status), packs="", form="")
+    else:
+        prompt = own or prompts.render(args.role, brief=run.brief(status))
+        asked = [Seat(member, prompt) for member in members]
+    panel = args.panel or (None if args.participants else settings.panel)
+    round_ = Round(
+        args.role,
+        files.sha256(prompt + "\0web" * args.web_search),
+        asked,
+        {"panel": panel} if panel else {},
+        args.web_search,
+    )
+    return play(run, round_, settings, args, after)
 
 
 def _check_role(role: str, templated: bool) -> None:
@@ -57,13 +90,18 @@ def _check_role(role: str, templated: bool) -> None:
         raise FusionError(f"'{role}' cannot name a role. Use another lower-case word.")
 
 
-def _unfinished(repo: Path, request: briefing.Request, role: str, members: list[Participant]) -> Run | None:
+def _unfinished(
+    repo: Path, request: briefing.Request, role: str, members: list[Participant], detached: bool
+) -> Run | None:
     """The run that this very command left without all its answers, so that repeating it buys none twice."""
     for run in islice(runs.own_runs(repo), 50):
         status = run.load()
-        if status["brief"]["key"] == request.key and [*status["roster"]] == [member.name for member in members]:
-            ended = status["running"] or status["write_leak"] or (run.path / "receipt.json").exists()
+        if status["brief"]["key"] == request.key and {*status["roster"]} == {member.name for member in members}:
+            ended = status["write_leak"] or (run.path / "receipt.json").exists()
             if ended or [*coverage.latest_rounds(status)] != [role] or status["coverage"]["ok"] == len(members):
+                return None
+            if status["running"] and not detached:
+                note(f"The same task is running in {run.path}. This is a second run of it; `cancel` stops either.")
                 return None
             note(f"Going on with the unfinished run {run.path}. For a fresh one, give --run a new folder.")
             return run

@@ -1,33 +1,48 @@
 import os
 from argparse import Namespace
+from pathlib import Path
 
-from fusion_pipe import copies, coverage, files, plans, receipt, report
+from fusion_pipe import config, copies, coverage, files, plans, receipt, report
 from fusion_pipe.commands import own_run_of
 from fusion_pipe.drift import refresh_drift
-from fusion_pipe.errors import DONE, FAILED, RUNNING, WRITE_LEAK, FusionError
+from fusion_pipe.errors import DONE, FAILED, WRITE_LEAK, FusionError
 from fusion_pipe.files import Json
 from fusion_pipe.redact import redact
+from fusion_pipe.review import dispositions, findings, gate, packet
 from fusion_pipe.runs import Run
 from fusion_pipe.text import plain, unique
 
 
 def main(args: Namespace) -> int:
     run = own_run_of(args)
-    _require_idle(run.load())
+    run.require_idle()
     copies.check(run)
     refresh_drift(run)
+    is_review = report.is_review(run.load())
+    if args.decision in ("ship", "revise") and not is_review:
+        raise FusionError(
+            f"nobody has reviewed this, so it cannot end as {args.decision}. Run `fan --role review`.", FAILED
+        )
+    if is_review:
+        findings.gather(run)
     with run.edit() as status:
-        _require_idle(status)
+        run.require_idle()
         plan, content = _latest_plan(run, status, args.plan)
-        if args.decision == "consensus" and (facts := receipt.against_consensus(run, status, plan)):
-            remedy = "Repeat the step that is missing, vote again, or record another decision."
+        facts = _against_review(run, status, args) if is_review else []
+        facts += receipt.against_consensus(run, status, plan) if args.decision == "consensus" else []
+        if facts:
+            remedy = "Mend that, or record another decision."
             code = WRITE_LEAK if status["write_leak"] else FAILED
-            raise FusionError(f"this is no consensus: {'; '.join(facts)}. {remedy}", code)
+            raise FusionError(f"the files contradict {args.decision}: {'; '.join(facts[:12])}. {remedy}", code)
         _keep_earlier(run)
         if content:
             files.write(run.path / "plan.md", (run.path / plans.keep(run, content)["file"]).read_bytes())
+        if is_review:
+            findings.export(run, status)
         reason = args.reason and redact(plain(args.reason))[0]
-        written = receipt.build(run, status, args.decision, reason, plan)
+        written = receipt.build(
+            run, status, args.decision, reason, plan, gate.receipt_part(status) if is_review else None
+        )
         files.write_json(run.path / receipt.NAME, written)
     lines = [f"{args.decision}: {run.path / receipt.NAME}", *([f"plan: {run.path / 'plan.md'}"] if content else [])]
     lines += report.standing_lines(status)
@@ -37,9 +52,12 @@ def main(args: Namespace) -> int:
     return DONE
 
 
-def _require_idle(status: Json) -> None:
-    if status["running"]:
-        raise FusionError("the run is still going. Wait with `status --wait`, or `cancel` it.", RUNNING)
+def _against_review(run: Run, status: Json, args: Namespace) -> list[str]:
+    dispositions.prepare(run, status)
+    dispositions.apply(status, dispositions.read(Path(args.dispositions or run.path / dispositions.NAME), status))
+    if args.decision != "ship":
+        return gate.against_any(status)
+    return gate.against_ship(status, config.load(run.repo).checks, packet.stale(run, status))
 
 
 def _latest_plan(run: Run, status: Json, named: str | None) -> tuple[str | None, bytes | None]:

@@ -52,6 +52,7 @@ class Provider:
 
     cli: Cli | None = None
     refusal: Callable[[Call], Reply | None] = _unknown  # why the call cannot work, if that is known for free
+    obstacle: Callable[[Participant], str | None] = _unknown  # the same, where finding out is only worth it to `doctor`
     family: str | None = None  # of the model that answers when none is named; None if one must be named
     default_model: Callable[[], str | None] = _unknown  # what the user's own settings choose
     quota: Callable[[Participant], str | None] = _unknown  # the account that it draws on, if not the kind's only one

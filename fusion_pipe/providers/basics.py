@@ -61,10 +61,13 @@ def check_model(reply: Reply, participant: Participant, asked: str | None = None
 
 def read_worker(output: Output, participant: Participant) -> Reply | None:
     """Our own workers print pieces of text, and then the rest of the reply."""
-    text = ""
+    text = earlier = ""
     for event in output.events():
-        text = "" if event["type"] == "tool" else text + event.get("text", "")
+        if event["type"] == "tool":
+            # A line before a tool is narration. Paragraphs may be the answer, with a last tool and a sign-off to come.
+            earlier, text = earlier + f"{text}\n\n" * (len(text) > 300 or "\n" in text.strip()), ""
+        text += event.get("text", "")
         if event["type"] == "reply":
-            reply = Reply(text, **event["reply"])
+            reply = Reply(earlier + text if text.strip() else "", **event["reply"])
             return reply.failed(classify(reply.detail or ""), reply.detail) if reply.reason == "failed" else reply
     return None if output.exit is None else Reply(text, "failed")

@@ -1,6 +1,8 @@
 """One streamed request to an OpenAI-compatible chat endpoint. `url`, `openrouter` and `ollama` stand on this."""
 
 import json
+import math
+import re
 import time
 from collections.abc import AsyncIterator
 from email.utils import parsedate_to_datetime
@@ -8,6 +10,7 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
 import aiohttp
+import anyio
 
 from fusion_pipe.calls import MAX_OUTPUT, Call, Reply
 from fusion_pipe.failures import classify
@@ -15,6 +18,7 @@ from fusion_pipe.files import Json
 from fusion_pipe.providers import basics
 
 _STATUSES = {401: "auth", 402: "quota", 404: "unknown_model", 408: "server", 413: "too_large", 429: "rate_limit"}
+_USAGE_WAIT = 2
 _LONGEST_WAIT = 120  # seconds; being told to wait longer is a spent quota
 
 
@@ -85,56 +89,71 @@ def _fail(reply: Reply, error: object, status: int | None) -> None:
         status = status or (error.get("code") if isinstance(error.get("code"), int) else None)
         message = f"{error.get('message', error)} ({error.get('code') or error.get('type')})"
     by_words = classify(message)
-    by_status = _STATUSES.get(status or 0, "server" if (status or 0) >= 500 else by_words)
-    # OpenAI says 429 for a spent quota too.
-    reply.failed(
-        "quota" if status == 429 and "insufficient_quota" in message else by_status, f"{status or 'error'}: {message}"
+    reason = _STATUSES.get(status or 0, "server" if (status or 0) >= 500 else by_words)
+    # Several providers say 429 for a spent quota too. A quota for each minute does pass.
+    spent = (
+        status == 429 and by_words == "quota" and not re.search(r"(?i)per.?(min|sec)|retry in|try again in", message)
     )
+    reply.failed("quota" if spent else reason, f"{status or 'error'}: {message}")
 
 
 async def _read(response: aiohttp.ClientResponse, reply: Reply) -> None:
     pieces, sources, finish = [], dict[str, None](), None
-    try:
-        async for event in _events(response, reply):
-            reply.model = event.get("model") or reply.model
-            if usage := event.get("usage"):
-                reply.cost = usage.get("cost")
-                if usage.get("prompt_tokens") is not None:
-                    reply.tokens = {"input": usage["prompt_tokens"], "output": usage.get("completion_tokens") or 0}
-            choice = (event.get("choices") or [{}])[0]
-            if error := event.get("error") or choice.get("error"):
-                return _fail(reply, error, None)
-            message = choice.get("delta") or choice.get("message") or {}
-            pieces.append(_text(message.get("content")))
-            cited = (note["url_citation"] for note in message.get("annotations") or [] if "url_citation" in note)
-            sources |= {source["url"]: None for source in cited}
-            finish = (
-                choice.get("finish_reason") or finish or ("stop" if event.get("done") or "message" in choice else None)
-            )
-    finally:
-        reply.text = "".join(pieces)
-        reply.text += "\n\nSources:\n" + "".join(f"- {url}\n" for url in sources) if sources and reply.text else ""
+    # Once the answer is whole only its usage is to come, which is not worth a long wait or a failure.
+    with anyio.CancelScope() as rest:
+        try:
+            async for event in _events(response, reply):
+                choice = (event.get("choices") or [{}])[0]
+                if error := event.get("error") or choice.get("error") or (event.get("object") == "error" and event):
+                    return _fail(reply, error, None)
+                reply.model = str(event.get("model") or "") or reply.model
+                _count(event.get("usage") or {}, reply)
+                message = choice.get("delta") or choice.get("message") or {}
+                pieces.append(_text(message.get("content")))
+                cited = (note["url_citation"] for note in message.get("annotations") or [] if "url_citation" in note)
+                sources |= {source["url"]: None for source in cited}
+                if not finish and (finish := choice.get("finish_reason") or ("stop" if "message" in choice else None)):
+                    rest.deadline = anyio.current_time() + _USAGE_WAIT
+        except aiohttp.ClientError:
+            if not finish:
+                raise
+        finally:
+            reply.text = "".join(pieces)
+            reply.text += "\n\nSources:\n" + "".join(f"- {url}\n" for url in sources) if sources and reply.text else ""
     if finish not in ("stop", "eos", "end_turn") and not reply.reason:
         reply.failed("truncated" if finish in (None, "length") else "failed", f"the finish reason is {finish}")
 
 
+def _count(usage: Json, reply: Reply) -> None:
+    """Whatever is not a plain number stays unknown."""
+    cost, read, written = (usage.get(key) for key in ("cost", "prompt_tokens", "completion_tokens"))
+    cost = cost.get("total_cost") if isinstance(cost, dict) else cost
+    if isinstance(cost, int | float) and 0 <= cost < math.inf:
+        reply.cost = cost
+    if isinstance(read, int) and isinstance(written, int):
+        reply.tokens = {"input": read, "output": written}
+
+
 async def _events(response: aiohttp.ClientResponse, reply: Reply) -> AsyncIterator[Json]:
     """Server-sent events, or the one JSON object of a server that does not stream."""
-    streamed, pending, size = response.content_type == "text/event-stream", bytearray(), 0
-    async for chunk in response.content.iter_any():
+    streamed, pending, size, is_error = response.content_type == "text/event-stream", bytearray(), 0, False
+    while chunk := await response.content.readany() or (b"\n" if streamed and pending else b""):
         if (size := size + len(chunk)) > MAX_OUTPUT:
             reply.failed("output_limit", f"over {MAX_OUTPUT:,} bytes of output")
             return
         pending += chunk
-        if streamed and b"\n" in chunk:
-            *lines, pending = pending.split(b"\n")
-            for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
-                if data == b"[DONE]":
-                    yield {"done": True}
-                    return
-                yield json.loads(data.decode(errors="replace") or "{}")
+        if not streamed or b"\n" not in chunk:
+            continue
+        *lines, pending = pending.split(b"\n")
+        for field, _, value in (line.decode(errors="replace").partition(":") for line in lines):
+            is_error = value.strip() == "error" if field == "event" else is_error
+            if field == "data" and value.strip() == "[DONE]":
+                return
+            if field == "data" and value.strip():
+                yield {"error": value} if is_error else json.loads(value)
     if not streamed:
-        yield json.loads(pending.decode(errors="replace"))
+        reply.stdout = pending.decode(errors="replace")
+        yield json.loads(reply.stdout)
 
 
 def _text(content: str | list[Json] | None) -> str:

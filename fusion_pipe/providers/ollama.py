@@ -22,14 +22,14 @@ def _base() -> str:
     return host.replace("//0.0.0.0", "//127.0.0.1").replace("//:", "//127.0.0.1:")
 
 
-def _loaded() -> list[Json] | None:
-    """The models in memory, or None if no server answers."""
+def _listed(page: str = "ps") -> list[Json] | None:
+    """The models in memory, or with `tags` on disk. None if no server answers."""
     from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
     parts = urlsplit(_base())
     try:
         connection = (HTTPSConnection if parts.scheme == "https" else HTTPConnection)(parts.netloc, timeout=3)
-        connection.request("GET", f"{parts.path}/api/ps")
+        connection.request("GET", f"{parts.path}/api/{page}")
         return list(json.load(connection.getresponse())["models"])
     except ConnectionRefusedError:
         return None
@@ -37,7 +37,7 @@ def _loaded() -> list[Json] | None:
         return []
 
 
-_loaded_at_first = cache(_loaded)
+_loaded_at_first = cache(_listed)
 
 
 def _context_of(participant: Participant, loaded: list[Json] | None) -> int | None:
@@ -48,6 +48,13 @@ def _context_of(participant: Participant, loaded: list[Json] | None) -> int | No
 def _refusal(call: Call) -> Reply | None:
     return (
         Reply(reason="connection", detail=f"no Ollama is running at {_base()}") if _loaded_at_first() is None else None
+    )
+
+
+def _not_pulled(participant: Participant) -> str | None:
+    pulled = {model.get("name") for model in _listed("tags") or []}
+    return (
+        None if pulled & {participant.model, f"{participant.model}:latest"} else f"Run: ollama pull {participant.model}"
     )
 
 
@@ -63,7 +70,7 @@ async def _request(call: Call, reply: Reply) -> None:
     # No tokenizer makes much fewer tokens than there are words and runs of signs.
     least = 0.8 * len(re.findall(r"[^\W_]+|[^\w\s]+", call.prompt))
     if reply.reason is None and reply.tokens:
-        seen, context = reply.tokens["input"], _context_of(participant, await to_thread.run_sync(_loaded))
+        seen, context = reply.tokens["input"], _context_of(participant, await to_thread.run_sync(_listed))
         if (least > _SMALLEST_CONTEXT and seen < least) or (context and seen + reply.tokens["output"] >= context):
             reply.failed("too_large", f"Ollama cut the prompt to fit its context, and read {seen} tokens; {_REMEDY}")
 
@@ -71,6 +78,7 @@ async def _request(call: Call, reply: Reply) -> None:
 PROVIDER = Provider(
     request=_request,
     refusal=_refusal,
+    obstacle=_not_pulled,
     efforts=("none", "low", "medium", "high"),
     options=("max_tokens",),
     inline=4096,

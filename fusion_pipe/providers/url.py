@@ -1,6 +1,7 @@
 """An OpenAI-compatible endpoint from the configuration."""
 
 import os
+import socket
 from urllib.parse import urlsplit
 
 from fusion_pipe.calls import Call, Participant, Reply
@@ -10,6 +11,17 @@ from fusion_pipe.providers import EFFORTS, Provider
 def _refusal(call: Call) -> Reply | None:
     name = call.participant.key_env
     return Reply(reason="auth", detail=f"{name} is not set") if name and not os.environ.get(name) else None
+
+
+def _unreachable(participant: Participant) -> str | None:
+    """Only for a server on this machine: a remote one may need a proxy, and `doctor` sends nothing out."""
+    parts = urlsplit(participant.url or "")
+    if parts.hostname in ("localhost", "127.0.0.1", "::1"):
+        try:
+            socket.create_connection((parts.hostname, parts.port or 80), timeout=2).close()
+        except (OSError, ValueError):
+            return f"nothing is listening at {parts.netloc}. Start that server."
+    return None
 
 
 def _quota(participant: Participant) -> str:
@@ -25,5 +37,11 @@ async def _request(call: Call, reply: Reply) -> None:
 
 
 PROVIDER = Provider(
-    request=_request, refusal=_refusal, quota=_quota, efforts=EFFORTS, options=("max_tokens",), inline=8192
+    request=_request,
+    refusal=_refusal,
+    quota=_quota,
+    obstacle=_unreachable,
+    efforts=EFFORTS,
+    options=("max_tokens",),
+    inline=8192,
 )

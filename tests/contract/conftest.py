@@ -15,10 +15,10 @@ from tests.world import CLIS, write
 def programs(tmp_path_factory):
     if not os.environ.get("FUSION_TEST_SEALED") or [name for _, name in socket.if_nameindex()] != ["lo"]:
         pytest.skip("contract tests need the real CLIs and a sealed network: see CONTRIBUTING.md")
-    # grok unpacks itself into each new home, which is slow, so it does that once.
+    # Unless its install script ran, grok unpacks itself into each new home. That is slow, so it is done once.
     home = tmp_path_factory.mktemp("grok")
     subprocess.run(["grok", "--version"], env=os.environ | {"GROK_HOME": str(home)}, check=True, capture_output=True)
-    return {cli: shutil.which(cli) for cli in CLIS} | {"grok": home / "bin/grok"}
+    return {cli: shutil.which(cli) for cli in CLIS} | {"grok": next(home.glob("bin/grok"), shutil.which("grok"))}
 
 
 @pytest.fixture

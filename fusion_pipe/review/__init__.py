@@ -1,0 +1,4 @@
+"""The review mode: a packet, the findings on it, the evidence for them, and what became of them."""
+
+SEVERITIES = ("blocker", "major", "minor")
+SERIOUS = SEVERITIES[:2]

@@ -1,0 +1,149 @@
+"""One run of a trusted command on a throwaway copy of one revision."""
+
+import re
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+import psutil
+
+from fusion_pipe import copies, files, process
+from fusion_pipe.config import Config
+from fusion_pipe.errors import FusionError
+from fusion_pipe.files import Json
+from fusion_pipe.git import private_git
+from fusion_pipe.redact import redact
+from fusion_pipe.review import jail
+from fusion_pipe.runs import Run
+from fusion_pipe.text import one_line, plain, unique
+
+PASS, FAIL, ERROR = "pass", "fail", "error"
+_SET_UP = re.compile(
+    r"^\W*(E +)?(ModuleNotFound|Import|Syntax|Indentation)Error\b|No module named|Cannot find module|\bMemoryError\b"
+    r"|command not found|: not found$|^(bwrap|prlimit|docker): |can't open file|No rule to make target"
+    r"|could not compile|\[(build|setup) failed\]|errors? during collection|ERROR at setup|no tests ran|^Ran 0 tests"
+    r"|^ERROR: (file or directory not found|usage)"
+    r"|Read-only file system|Network is unreachable|Temporary failure in name resolution",
+    re.M,
+)
+_NOTHING_RAN = re.compile(r"^\W*\d+ (skipped|xfailed|deselected)[^p\n]* in [\d.]+s|^Ran 0 tests", re.M)
+
+
+@dataclass(frozen=True)
+class Trial:
+    label: str  # names its log
+    argv: list[str]
+    timeout: float
+    base: bool = False
+    patches: tuple[str, ...] = ()
+    overlay: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kind: str  # PASS; FAIL; or ERROR, which says nothing about the code
+    detail: str
+    output: str = ""
+    log: str | None = None
+
+    @property
+    def facts(self) -> Json:
+        return {"outcome": self.kind, "detail": self.detail, "log": self.log}
+
+
+@dataclass(frozen=True)
+class Bench:
+    run: Run
+    config: Config
+    review: Json
+    runner: Path
+
+    def attempt(self, trial: Trial) -> Outcome:
+        snapshot = self.run.snapshot()
+        with copies.throwaway(self.run, self._at_base(snapshot) if trial.base else snapshot) as copy:
+            if problem := _prepare(copy, trial):
+                return Outcome(ERROR, problem)
+            argv, env = jail.command(trial.argv, copy, self.run.repo, snapshot, self.config)
+            try:
+                code, stopped, output = anyio.run(self._execute, argv, env, copy, trial.timeout)
+            finally:
+                if argv[0] == "docker":  # a container outlives its client
+                    subprocess.run(["docker", "rm", "--force", jail.container(copy)], capture_output=True)
+            output = redact(plain(output.replace(f"{copy}/", "").replace(f"{self.run.repo}/", "")))[0]
+        log = f"checks/{unique(trial.label, (path.stem for path in self.run.path.glob('checks/*')))}.txt"
+        files.write(self.run.path / log, output)
+        sign = (_SET_UP if code else _NOTHING_RAN).search(output)
+        if stopped or sign or code in (125, 126, 127):
+            why = stopped or (
+                f"set-up error: {one_line(_line_at(output, sign.start()), 160)}" if sign else f"exit {code}"
+            )
+            return Outcome(ERROR, why, output, log)
+        return Outcome(FAIL if code else PASS, f"exit {code}", output, log)
+
+    def _at_base(self, snapshot: Json) -> Json:
+        bases = self.review["bases"]
+        layers = {
+            prefix: layer | {"head": bases[prefix], "changed": {}} for prefix, layer in snapshot["layers"].items()
+        }
+        return snapshot | {"layers": layers}
+
+    async def _execute(
+        self, argv: list[str], env: dict[str, str], copy: Path, timeout: float
+    ) -> tuple[int, str | None, str]:
+        work, deadline, stopped = copy.with_name("work"), time.monotonic() + timeout, None
+        files.write(work / "stdin", "")
+        streams = process.Streams(work)
+        async with process.started(argv, env, copy, work) as keeper:
+            while keeper.returncode is None and not stopped:
+                with anyio.move_on_after(0.2):
+                    await keeper.wait()
+                streams.refresh()
+                stopped = "it printed too much" if streams.overflowed else self._excess(keeper.pid)
+                if keeper.returncode is None and time.monotonic() > deadline:
+                    stopped = f"it did not end within {timeout:g} s"
+                if not self.runner.exists() or (self.runner / "cancel").exists():
+                    break
+        if not self.runner.exists() or (self.runner / "cancel").exists():
+            raise FusionError("cancelled. Repeat the command to run what is left.", 130)
+        streams.refresh()
+        output = streams.output
+        return (
+            output.exit or 0,
+            stopped or ("it was killed" if output.exit is None else None),
+            output.stdout.decode(errors="replace") + output.errors,
+        )
+
+    def _excess(self, keeper: int) -> str | None:
+        """The kernel's limits hold for each process, so their sum is watched here."""
+        with suppress(psutil.Error):
+            family = psutil.Process(keeper).children(recursive=True)
+            if len(family) > jail.MAX_PROCESSES:
+                return f"it started over {jail.MAX_PROCESSES} processes"
+            used = (member.as_dict(["memory_info"])["memory_info"] for member in family)
+            if sum(info.rss - getattr(info, "shared", 0) for info in used if info) > jail.memory(self.config):
+                return "it used too much memory"
+        return None
+
+
+def _prepare(copy: Path, trial: Trial) -> str | None:
+    for patch in trial.patches:
+        files.write(copy.with_name("patch"), patch.rstrip("\n") + "\n")
+        try:
+            private_git(
+                copy, "apply", "--recount", "--unidiff-zero", "--ignore-whitespace", str(copy.with_name("patch"))
+            )
+        except FusionError as error:
+            return f"its patch does not apply: {one_line(str(error).partition(': ')[2], 160)}"
+    for path, content in trial.overlay.items():
+        file = copy / path
+        if file.resolve() != file or file.is_dir() or any(parent.is_file() for parent in file.parents):
+            return f"{path} cannot be a file there"
+        files.write(file, content)
+    return None
+
+
+def _line_at(text: str, index: int) -> str:
+    return text[text.rfind("\n", 0, index + 1) + 1 :].partition("\n")[0]
