@@ -107,7 +107,7 @@ def _write(run: Run, request: Request, config: Config) -> None:
         status["brief"] = {"file": name, "sha256": files.sha256(content), "key": request.key, "redacted": redacted}
         status["brief"]["sections"] = spans
         status.pop("review", None)
-        status |= {"review": review} if review else {}
+        status |= {"review": review | {"task": redact(request.task)[0]}} if review else {}
     if redacted:
         note(f"Redacted {redacted} credential(s) from the brief.")
 

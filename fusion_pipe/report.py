@@ -59,7 +59,9 @@ def is_review(status: Json) -> bool:
 def standing_lines(status: Json) -> list[str]:
     covered, votes, lines = status["coverage"], status["votes"], []
     if covered["requested"] and not status["running"]:
-        families = counted(covered["families"], "family")
+        families = counted(covered["families"], "family") + " with the author's" * bool(
+            status.get("review", {}).get("author")
+        )
         degraded = f"; degraded ({listed(covered['reasons'])})" if covered["degraded"] else ""
         lines.append(f"coverage: {covered['ok']} of {covered['requested']} answered, {families}{degraded}")
     if votes["plan"] and not status["running"]:
@@ -102,4 +104,6 @@ def _call_line(name: str, role: str, call: Json) -> str:
     # Verdicts of cross-checks stay out: they would tell a host that reads blind who wrote which draft.
     if call["status"] == "ok" and (role in ("vote", "spike") or re.fullmatch(r"F\d+", call["of"] or "")):
         outcome = f"{call['verdict']}, in {call['answer']}"
+    elif call["status"] == "ok" and role in ("advisor", "judge"):
+        outcome = f"ok, in {call['answer']}"
     return f"{name}: {who(call)}: {outcome}" + (" (it saw only its prompt)" if call.get("saw") is not None else "")

@@ -132,7 +132,7 @@ def test_bad_dispositions(world, content, message):
 
 def test_a_finding_that_nobody_raises_again_is_not_gone(world):
     finds(world, "ann", TRUE, INVENTED)
-    first = review(world)
+    first = review(world, "HEAD", "Tighten the bound")
     answer(first, F1="accepted", F2="rejected")
     world.script("ann")
     unchanged = review(world, "--after", first)
@@ -140,10 +140,13 @@ def test_a_finding_that_nobody_raises_again_is_not_gone(world):
     assert "needs a changed copy" in refusal(world)
 
     write(world.repo / "src/calc.py", "def clamp(value, low, high):\n    return sorted((low, value, high))[1]\n")
-    finds(world, "bob", TRUE | {"severity": "minor", "quote": "sorted("})
+    finds(world, "bob", TRUE | {"severity": "minor", "quote": "sorted("}, INVENTED)
     later = review(world, "--after", first)
     assert "gone: none; open: F1, F2; new: F3" in world.pipe("status").stdout
     assert "contradict ship: F1 (major) is unanswered." in refusal(world)
+    assert "Tighten the bound" in world.calls()[-1]["prompt"]
+    world.pipe("cross")
+    assert ["One too high." in call["prompt"] for call in world.calls("challenge")] == [True]
     answer(later, F1="resolved", F2="rejected")
     world.pipe("record", "ship")
 

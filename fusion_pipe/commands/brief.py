@@ -20,9 +20,10 @@ def main(args: Namespace) -> int:
     subject = _subject(args, repo, settings, earlier)
     for name in earlier.get("review", {}).get("artifacts", ()):
         named |= dict([_named_file(name, repo, repo)]) if os.path.exists(repo / name) else {}
+    implied = (subject or named) and args.task is None and not args.prompt
     task = (
-        "Review this work."
-        if (subject or named) and args.task is None and not args.prompt
+        earlier.get("review", {}).get("task", "Review this work.")
+        if implied
         else text_of("task", args.task, args.prompt)
     )
     run = briefing.start(

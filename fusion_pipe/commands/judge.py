@@ -36,7 +36,7 @@ def main(args: Namespace) -> int:
         seats,
         {"aside": True, "pairs": pairs},
     )
-    return play(run, round_, settings, args, after=lambda: _rank(run, round_))
+    return play(run, round_, settings, args, after=lambda: _rank(run, round_, drafts))
 
 
 def _outsider(judges: list[Participant], pair: tuple[str, ...], pinned: Json) -> Participant:
@@ -44,7 +44,7 @@ def _outsider(judges: list[Participant], pair: tuple[str, ...], pinned: Json) ->
     return min(judges, key=lambda judge: (judge.name in pair, judge.family in families))
 
 
-def _rank(run: Run, round_: Round) -> None:
+def _rank(run: Run, round_: Round, drafts: dict[str, Json]) -> None:
     """A draft wins a pair only if it wins in both orders."""
     with run.edit() as status:
         kept = status["rounds"][ledger.name_of(status, round_.role, round_.key)]
@@ -62,5 +62,5 @@ def _rank(run: Run, round_: Round) -> None:
         scores = ", ".join(f"{name} {count}" for name, count in sorted(wins.items(), key=lambda item: -item[1]))
         kept["report"] = [
             f"wins: {scores}; ties: {ties}" + f"; unjudged: {unjudged}" * bool(unjudged),
-            f"best: {best or 'none'}",
+            f"best: {best}, in {drafts[best]['answer']}" if best else "best: none",
         ]

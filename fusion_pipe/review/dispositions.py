@@ -47,7 +47,7 @@ def _blank(finding: Json) -> str:
         values = {"disposition": "resolved", "reason": '"Its proof no longer holds."', "waiver": ""}
     about = one_line(f"{finding['severity']}, {finding['file']}:{finding['line']}: {finding['claim']}", 110)
     lines = [f"  {key}: {value}".rstrip() for key, value in values.items() if value or key != "waiver"]
-    return "\n".join(["", f"# {about.encode('ascii', 'replace').decode()}", f"{finding['id']}:", *lines, ""])
+    return "\n".join(["", f"# {''.join(filter(str.isprintable, about))}", f"{finding['id']}:", *lines, ""])
 
 
 def _entries(content: bytes, path: Path) -> Json:

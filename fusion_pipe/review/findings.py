@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from typing import Any
 
 from fusion_pipe import copies, coverage, files, replies
@@ -29,7 +30,7 @@ def gather(run: Run) -> None:
         places, known = Places(run, packet.facts(status), copy), status.setdefault("findings", [])
         # The host may have answered those that it has seen, so nothing more can join them.
         by_file: dict[str, list[Json]] = {}
-        for finding in [] if (run.path / "dispositions.yaml").exists() else known:
+        for finding in [f for f in known if f["state"] == "open" or not (run.path / "dispositions.yaml").exists()]:
             by_file.setdefault(finding["file"], []).append(finding)
         number = max((int(finding["id"][1:]) for finding in known), default=0)
         for call in reviews(status):
@@ -87,7 +88,9 @@ def _wording(item: Any) -> Json:
 
 def _same_place(finding: Json, wording: Json, place: Json) -> bool:
     """Two findings of one reviewer are two, even on one line."""
-    if finding["state"] != "new" or wording["source"] in finding["sources"] or finding["side"] != place["side"]:
+    if finding["state"] != "new":  # the same words again, about nothing that is there
+        return not (place["located"] or finding["located"]) and all(wording[key] == finding[key] for key in _SHARED)
+    if wording["source"] in finding["sources"] or finding["side"] != place["side"]:
         return False
     if place["located"]:
         return bool(place["line"] <= finding["end_line"] and finding["line"] <= place["end_line"])
@@ -101,7 +104,7 @@ def _new(name: str, place: Json, digest: str | None) -> Json:
 
 def _join(finding: Json, wording: Json) -> None:
     finding["wordings"].append(wording)
-    finding["sources"].append(wording["source"])
+    finding["sources"] = [*dict.fromkeys([*finding["sources"], wording["source"]])]
     gravest_first = sorted(finding["wordings"], key=lambda other: SEVERITIES.index(other["severity"]))
     for key in set(_SHARED) - {"file", "line"}:
         finding[key] = next((other[key] for other in gravest_first if other[key]), gravest_first[0][key])
@@ -157,5 +160,7 @@ def summary(status: Json) -> list[str]:
     if any(finding["state"] != "new" for finding in found):
         states = {state: [f["id"] for f in found if f["state"] == state] for state in ("gone", "open", "new")}
         lines.append("; ".join(f"{state}: {', '.join(names) or 'none'}" for state, names in states.items()))
+    if answers := Counter(finding["disposition"] for finding in found if finding.get("disposition")):
+        lines.append("answered: " + ", ".join(f"{number} {what}" for what, number in sorted(answers.items())))
     abstained = sorted({scope["participant"] for scope in status.get("reviews", {}).values() if scope["abstained"]})
     return lines + ([f"abstained: {', '.join(abstained)}"] if abstained else [])

@@ -29,7 +29,10 @@ def prove(bench: Bench, finding: Json, index: int) -> Json:
     if not jail.kind(bench.config):
         result, detail = "could not run", f"refused: {jail.why_none(bench.config)}"
     elif name is None:
-        result, detail = "could not run", "no check is configured to run it. Add one under `checks:`"
+        result, detail = (
+            "could not run",
+            "no check is configured to run it. Add one under `checks:` in ~/.config/fusion/config.yaml",
+        )
     elif problem := _unusable(proof, has_base=bool((bench.review["bases"] or {}).get(""))):
         result, detail = "inconclusive", problem
     else:

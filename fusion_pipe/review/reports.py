@@ -29,7 +29,7 @@ def markdown(status: Json, label: Callable[[str], str]) -> list[str]:
             fix = f"\n\nFix: {wording['fix']}" if wording["fix"] else ""
             proof = ", with a proof" if wording["proof"] else ""
             parts += [f"From {label(wording['seat'])} ({wording['severity']}{proof}):", fenced(wording["claim"] + fix)]
-        lines = [f"{evidence.describe(seen)} [{', '.join(filter(None, seen['logs']))}]" for seen in finding["evidence"]]
+        lines = ["\n  ".join([evidence.describe(seen), *filter(None, seen["logs"])]) for seen in finding["evidence"]]
         parts += [fenced("\n".join(lines))] * bool(lines) + ["\n".join(disputes.get(finding["id"], []))] * (
             finding["id"] in disputes
         )

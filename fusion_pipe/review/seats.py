@@ -50,6 +50,10 @@ def challenging(run: Run, status: Json, members: list[Participant], seed: int) -
     for finding in (
         finding for finding in status.get("findings", []) if findings.is_serious(finding) and finding["id"] not in asked
     ):
+        if finding["confirmed"] or (
+            finding["state"] == "open" and finding.get("disposition") in ("rejected", "waived")
+        ):
+            continue  # no argument outranks a test, and the other was settled in an earlier review
         raisers = {wording["seat"] for wording in finding["wordings"]}
         families = {status["roster"][name]["family"] for name in raisers if name in status["roster"]}
         # For one from an earlier review the question is whether it still holds, which its author can answer too.
