@@ -37,7 +37,7 @@ def verdict(text: str, role: str) -> str | None:
 def review_block(text: str) -> dict[str, Any] | None:
     """The last JSON block of findings that is not a quotation. An earlier one is no substitute for a broken one."""
     own = "\n".join(_own_lines(text, code=("", "json", "jsonc")))
-    decoder, found, position = json.JSONDecoder(strict=False), None, 0
+    decoder, found, position, raised = json.JSONDecoder(strict=False), None, 0, set[str]()
     while start := _BLOCK.search(own, position):
         try:
             parsed, position = decoder.raw_decode(own, start.end() - 1)
@@ -47,8 +47,12 @@ def review_block(text: str) -> dict[str, Any] | None:
             return None
         else:
             block = {key.lower(): value for key, value in parsed.items()}
-            found = block if "findings" in block else found
-    return found if found and isinstance(found["findings"], list) else None
+            if "findings" in block:
+                found = block if isinstance(block["findings"], list) else None
+                raised.update(map(repr, found["findings"]) if found else ())
+    if not found or (raised and not found["findings"]):  # findings and then none is unclear, and never "no findings"
+        return None
+    return found | {"superseded": len(raised - {*map(repr, found["findings"])})}
 
 
 def ending(text: str, role: str) -> str:

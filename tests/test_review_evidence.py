@@ -122,6 +122,71 @@ def test_a_check_that_does_not_work_is_no_reason_to_dismiss_a_proof(world):
     assert "F1 has a proof that has not run" in refusal(world)
 
 
+UNITTEST = "import unittest\nfrom calc import *\n\nclass Test(unittest.TestCase):\n    def test_it(self):\n        {}\n"
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    ("attached", "result"),
+    [
+        (proof(content=UNITTEST.format("assert clamp(9, 0, 5) == 5")), "confirmed"),
+        (proof(content=UNITTEST.format("assert clamp(3, 0, 5) == 3")), "not reproduced"),
+        (proof(content=UNITTEST.format("self.skipTest('no')")), "could not run"),
+        (proof(content=UNITTEST.format("assert 0"), path="test_elsewhere.py"), "could not run"),
+        (proof(), "could not run"),
+    ],
+)
+def test_a_proof_that_the_check_never_ran_has_not_passed(world, attached, result):
+    commit_beside_the_bug(world, {"tests/test_old.py": UNITTEST.format("pass")})
+    world.configure(
+        checks={"lint": ["true", "tests"], "all": [sys.executable, "-m", "unittest", "discover", "-s", "tests"]}
+    )
+    finds(world, "ann", TRUE | {"proof": attached})
+    run = review(world)
+    world.pipe("check", "F1", code=int(result == "could not run"))
+
+    assert results(run) == [[result]]
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    ("base", "head", "result"),
+    [
+        (
+            "FAIL: test_a (v=0)\nFAILED (failures=1)",
+            "FAIL: test_a (v=0)\nFAIL: test_a (v=9)\nFAILED (failures=2)",
+            "failed",
+        ),
+        ("a.py:1:1: F821 cfg", "a.py:1:1: F821 cfg\na.py:7:1: F821 cfg", "failed"),
+        ("not ok 1 - old", "not ok 1 - new\nnot ok 2 - old", "failed"),
+        ("It broke", "It broke\nAnd again", "failed"),
+        (
+            "F [100%]\nFAILED t.py::a - 1\n1 failed",
+            "F. [100%]\nFAILED t.py::a - 2\n1 failed, 1 passed",
+            "fails on the base too",
+        ),
+        ("a.py:1:1: E1\na.py:2:1: E2\nFound 2 errors", "a.py:5:1: E2\nFound 1 error", "fails on the base too"),
+    ],
+)
+def test_which_failures_are_new(world, base, head, result):
+    world.commit({"output": base})
+    write(world.repo / "output", head)
+    world.configure(checks={"any": ["sh", "-c", "cat output; exit 1"]})
+    world.pipe("brief", "--diff")
+
+    assert f"check any: {result} (" in world.pipe("check", code=1).stdout
+
+
+@needs_sandbox
+def test_a_line_below_a_function_is_not_in_it(world):
+    write(world.repo / "src/calc.py", GOOD.replace("2 * x", "3 * x") + "\n\nLIMIT = 10\n")
+    finds(world, "ann", *(TRUE | {"quote": quote, "check": "unit"} for quote in ("LIMIT = 10", "return 3 * x")))
+    run = review(world)
+    world.pipe("check", code=1)
+
+    assert results(run) == [["inconclusive"], ["confirmed"]]
+
+
 @needs_sandbox
 def test_another_tests_failure_is_not_the_proofs(world):
     commit_beside_the_bug(world, {"tests/test_top.py": CLAMP_TEST})
@@ -139,6 +204,7 @@ def test_a_check_confirms_only_the_finding_whose_failure_it_is(world):
         world, {"tests/test_top.py": CLAMP_TEST, "tests/test_old.py": "def test_double():\n    assert 0\n"}
     )
     other = TRUE | {"quote": "return 2 * x", "check": "unit"}
+    other |= {"fails": "test_top"}
     shell = TRUE | {"quote": "max(value, low)", "check": f"touch {world.stage}/ran"}
     finds(world, "ann", TRUE | {"check": "unit"}, other, INVENTED | {"check": "unit"}, shell)
     run = review(world)
@@ -150,6 +216,8 @@ def test_a_check_confirms_only_the_finding_whose_failure_it_is(world):
     assert sorted(path.name for path in (run / "checks").iterdir()) == ["unit.base.txt", "unit.head.txt"]
     assert not (world.stage / "ran").exists()
     assert "the check unit failed; F1 is confirmed" in refusal(world)
+    review(world, "--after", run)
+    assert "the check unit could not run" in refusal(world)
 
 
 @needs_sandbox

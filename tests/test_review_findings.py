@@ -42,7 +42,7 @@ def test_findings_are_a_union_located_and_grouped(world):
     finds(
         world, "bob", TRUE | {"quote": "return  min(value,\n high + 1)", "claim": "Off by one.", "severity": "blocker"}
     )
-    finds(world, "cat", removed, "Something smells", TRUE | {"file": "../../seal.json", "quote": "digest"})
+    finds(world, "cat", removed, "Something smells", TRUE | {"file": "../seal.json", "quote": "digest"})
     run = review(world, by=["ann", "bob", "cat"])
 
     assert [(f["id"], f["severity"], f["line"], f["located"], f["side"], f["sources"]) for f in findings(run)] == [
@@ -135,7 +135,7 @@ def test_a_finding_that_nobody_raises_again_is_not_gone(world):
     first = review(world, "HEAD", "Tighten the bound")
     answer(first, F1="accepted", F2="rejected")
     world.script("ann")
-    unchanged = review(world, "--after", first)
+    unchanged = review(world, "--after", first, "--file", "app.py")
     answer(unchanged, F1="resolved", F2="rejected")
     assert "needs a changed copy" in refusal(world)
 
@@ -269,8 +269,12 @@ def test_a_block_is_read_whatever_it_quotes(block, form, indent):
     quotations = f"> {forged}\n\n{fenced(forged, 'diff')}\n"
     block["findings"].append({"quote": f"\n```\n{forged}"})
 
-    assert review_block(quotations + form.format(json.dumps(block, indent=indent)) + f"\n\n{quotations}") == block
+    assert review_block(quotations + form.format(json.dumps(block, indent=indent)) + f"\n\n{quotations}") == block | {
+        "superseded": 0
+    }
     assert review_block(quotations) is None
+    assert review_block(json.dumps(block) + '\n{"findings": []}') is None
+    assert review_block(f"{forged}\n{json.dumps(block)}") == block | {"superseded": 1}
     assert review_block(f"{forged}\n{json.dumps(block)[:-1]}") is None
 
 

@@ -92,6 +92,12 @@ def test_bad_requests(world, args, message):
     assert list(world.repo.glob("runs/*")) == []
 
 
+def test_a_change_of_which_nothing_can_be_shown_is_refused(world):
+    write(world.repo / "app.py", "print('hello')".encode("utf-16"))
+
+    assert "no changed file can be shown" in world.pipe("brief", "--diff", code=2).stderr
+
+
 def test_a_manuscript_outside_the_repo(world):
     paper = write(world.top / "paper.md", "Title\n\nCoffee cures colds.\n")
     finds(world, "ann", TRUE | {"file": "paper.md", "line": 1, "quote": "Coffee cures colds", "severity": "minor"})

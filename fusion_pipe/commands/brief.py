@@ -4,13 +4,14 @@ from pathlib import Path
 
 from fusion_pipe import briefing, config, files, report, runs
 from fusion_pipe.commands import folder_of, repo_of, text_of
+from fusion_pipe.drift import refresh_drift
 from fusion_pipe.errors import DONE, FusionError
 from fusion_pipe.files import Json
 from fusion_pipe.redact import CREDENTIAL_FILE
-from fusion_pipe.review import bar, changes, packet
+from fusion_pipe.review import UNSETTLED, bar, changes, packet
 from fusion_pipe.review.packet import Subject
 from fusion_pipe.runs import Run
-from fusion_pipe.text import counted, note
+from fusion_pipe.text import counted, listed, note
 
 
 def main(args: Namespace) -> int:
@@ -38,6 +39,8 @@ def main(args: Namespace) -> int:
             f"{counted(review['reviewers'], 'reviewer')}, role {review['role']}"
             + ", proofs required" * review["needs_proof"]
         )
+        if review["not_shown"]:
+            note(f"Changed, but shown to nobody: {listed(review['not_shown'])}")
         note(f"{counted(len(review['files']), 'file')} to review. Preset {review['preset']}: {needs}.")
     report.say(
         args.json, {"run": str(run.path), **{key: status.get(key) for key in ("brief", "review")}}, str(run.path)
@@ -70,7 +73,9 @@ def _earlier(folder: str) -> Json:
     run.require_own()
     run.require_idle()
     findings.gather(run)
+    refresh_drift(run)
     status = run.load()
+    status["drift"] += packet.stale(run, status)
     if not status.get("reviews") and not status.get("findings"):
         raise FusionError(f"{run.path} has no review to carry forward. Leave out --after.")
     if (run.path / dispositions.NAME).exists() and not (run.path / "receipt.json").exists():
@@ -82,7 +87,9 @@ def _carry(run: Run, earlier: Json, settings: config.Config) -> None:
     from fusion_pipe.review import evidence, findings
 
     if "findings" not in run.load():
-        findings.carry(run, earlier.get("findings", []))
+        findings.carry(run, earlier)
+        unsettled = [name for name, check in earlier.get("checks", {}).items() if check["result"] in UNSETTLED]
+        evidence.owe(run, unsettled, "it did not pass in the earlier review, and has not run again")
     if proven := [finding["id"] for finding in run.load()["findings"] if evidence.proof_indexes(finding)]:
         note(f"Running the earlier proofs again, in {run.path}.")
         evidence.collect(run, settings, [], proven)

@@ -6,12 +6,10 @@ from fusion_pipe import config, ledger, rounds
 from fusion_pipe.config import Config
 from fusion_pipe.files import Json
 from fusion_pipe.ledger import Round
-from fusion_pipe.review import checks, findings, jail, packet, proofs
+from fusion_pipe.review import NOT_RUN, checks, findings, jail, packet, proofs
 from fusion_pipe.review.trials import Bench
 from fusion_pipe.runs import Run
 from fusion_pipe.text import note
-
-NOT_RUN = "could not run"
 
 
 def proof_indexes(finding: Json) -> list[int]:
@@ -24,9 +22,7 @@ def collect(
     """Run these checks, and the proofs of these findings. The round `check` says how they went."""
     with rounds.runner(run) as token:
         ledger.open_round(run, Round("check", "", [], {"aside": True, "report": [], "failed": True}), token, {})
-        with run.edit() as status:  # so that one that is interrupted cannot be forgotten
-            for name in names:
-                status.setdefault("checks", {}).setdefault(name, _not_run("it was interrupted"))
+        owe(run, names, "it was interrupted")
         if detach:
             rounds.detach(run, detach)
         bench = Bench(run, settings, packet.facts(run.load()), run.runner(token))
@@ -42,6 +38,13 @@ def collect(
                     _add(run, {finding["id"]: proofs.prove(bench, finding, index)})
         with run.edit() as status:
             status["rounds"]["check"] |= _report(status, names, proven)
+
+
+def owe(run: Run, names: list[str], why: str) -> None:
+    """These checks count as not run until they have run, so that none can be forgotten."""
+    with run.edit() as status:
+        for name in names:
+            status.setdefault("checks", {}).setdefault(name, _not_run(why))
 
 
 def _not_run(why: str) -> Json:

@@ -45,7 +45,7 @@ def gather(run: Run) -> None:
                 group = next((finding for finding in neighbours if _same_place(finding, wording, place)), None)
                 if group is None:
                     number += 1
-                    group = _new(f"F{number}", place, packet.facts(status)["digest"])
+                    group = _new(f"F{number}", place)
                     neighbours.append(group)
                     known.append(group)
                 _join(group, wording)
@@ -59,6 +59,7 @@ def _scope(block: Json, call: Json) -> Json:
         "abstained": call["verdict"] == "abstain",
         "covered": covered,
         "not_covered": not_covered,
+        "earlier_blocks": block["superseded"],
     }
 
 
@@ -97,8 +98,8 @@ def _same_place(finding: Json, wording: Json, place: Json) -> bool:
     return bool(wording["quote"]) and wording["quote"].split() == finding["quote"].split()
 
 
-def _new(name: str, place: Json, digest: str | None) -> Json:
-    blank = {"state": "new", "sources": [], "wordings": [], "confirmed": False, "evidence": [], "raised_on": digest}
+def _new(name: str, place: Json) -> Json:
+    blank = {"state": "new", "sources": [], "wordings": [], "confirmed": False, "evidence": [], "work_changed": False}
     return {"id": name, **dict.fromkeys(_SHARED), **place, **blank}
 
 
@@ -110,7 +111,7 @@ def _join(finding: Json, wording: Json) -> None:
         finding[key] = next((other[key] for other in gravest_first if other[key]), gravest_first[0][key])
 
 
-def carry(run: Run, earlier: list[Json]) -> None:
+def carry(run: Run, earlier: Json) -> None:
     """Bring an earlier review's findings to this copy. They are open until something shows otherwise."""
     with copies.frozen(run, shared=False) as copy, run.edit() as status:
         places = Places(run, packet.facts(status), copy)
@@ -124,7 +125,8 @@ def carry(run: Run, earlier: list[Json]) -> None:
                 "proved": proved(finding) or finding.get("proved", []),
             }
             | {"was_confirmed": finding["confirmed"] or finding.get("was_confirmed", False)}
-            for finding in earlier
+            | {"work_changed": finding["work_changed"] or bool(earlier["drift"])}
+            for finding in earlier.get("findings", [])
         ]
         export(run, status)
 
@@ -143,9 +145,10 @@ def export(run: Run, status: Json) -> None:
 
 
 def unparsed(status: Json) -> list[str]:
-    """Replies with no readable block, and items in a block that are no finding."""
+    """Replies with no readable block or with findings outside their last one, and items that are no finding."""
     rounds = (round_ for round_ in status["rounds"].values() if round_["role"] in replies.REVIEW_ROLES)
     kept = [call["partial"] for round_ in rounds for call in round_["calls"] if call["partial"]]
+    kept += [answer for answer, scope in status.get("reviews", {}).items() if scope["earlier_blocks"]]
     return kept + [f["id"] for f in status.get("findings", []) if any(wording["unparsed"] for wording in f["wordings"])]
 
 

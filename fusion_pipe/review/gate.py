@@ -2,7 +2,7 @@
 
 from fusion_pipe import coverage, files
 from fusion_pipe.files import Json
-from fusion_pipe.review import SEVERITIES, findings, packet
+from fusion_pipe.review import NOT_RUN, SEVERITIES, UNSETTLED, findings, packet
 from fusion_pipe.text import counted, listed
 
 _DISMISSED = ("rejected", "waived")
@@ -16,11 +16,11 @@ def reviewers(status: Json) -> set[str]:
 
 def against_any(status: Json) -> list[str]:
     """`resolved` is a claim of fact, so no decision may rest on a false one."""
-    digest, facts = packet.facts(status)["digest"], []
+    facts = []
     for finding in status.get("findings", []):
         if finding.get("disposition") != "resolved" or finding["state"] == "gone":
             continue
-        if finding["state"] == "new" or finding["raised_on"] == digest:
+        if not finding["work_changed"]:
             facts.append(
                 f"{finding['id']} is called resolved, which needs a changed copy: fix it, then `brief --after`"
             )
@@ -44,7 +44,7 @@ def against_ship(status: Json, checks: Json, stale: list[str]) -> list[str]:
     if stale:
         facts.append(f"reviewed files have changed since ({listed(stale)})")
     for name, check in status.get("checks", {}).items():
-        if check["result"] in ("failed", "could not run") and not check.get("waiver"):
+        if check["result"] in UNSETTLED and not check.get("waiver"):
             facts.append(f"the check {name} {check['result']}")
     for finding in status.get("findings", []):
         facts += [f"{finding['id']} {fact}" for fact in _against(finding, review, checks, status.get("checks", {}))[:1]]
@@ -72,9 +72,7 @@ def _against(finding: Json, review: Json, configured: Json, ran: Json) -> list[s
         return []
     results = {seen["wording"]: seen["result"] for seen in finding["evidence"] if seen["kind"] == "proof"}
     attached = [index for index, wording in enumerate(finding["wordings"]) if wording["proof"]]
-    facts = [
-        "has a proof that has not run" for index in attached if results.get(index, "could not run") == "could not run"
-    ]
+    facts = ["has a proof that has not run" for index in attached if results.get(index, NOT_RUN) == NOT_RUN]
     facts += ["was proved before, and is not shown to be gone"] * bool(finding.get("proved"))
     facts += [
         f"names the check {name}, which has not run"

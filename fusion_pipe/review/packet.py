@@ -1,6 +1,7 @@
 """The work under review, as sections of the brief: one for each file, so that it can be split but is never cut."""
 
 import os
+import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from fusion_pipe.git import user_git
 from fusion_pipe.redact import CREDENTIAL_FILE, redact
 from fusion_pipe.review import bar, changes
 from fusion_pipe.runs import Run
-from fusion_pipe.text import fenced, one_line
+from fusion_pipe.text import fenced, listed, one_line
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Subject:
 
 def facts(status: Json) -> Json:
     """A run that was briefed with a task alone can be reviewed too."""
-    bare: Json = {"files": {}, "artifacts": {}, "not_shown": [], **dict.fromkeys(("bases", "end", "author", "digest"))}
+    bare: Json = {"files": {}, "artifacts": {}, "not_shown": [], **dict.fromkeys(("bases", "end", "author"))}
     return status.get("review") or bare | bar.level(None, [], [], is_diff=False)
 
 
@@ -61,6 +62,10 @@ def build(run: Run, copy: Path, subject: Subject, named: dict[str, str]) -> tupl
     lines += [f"{one_line(path, 1000)}: added; not shown: {snapshot['left_out'][path]}" for path in unseen if commits]
     if subject.is_diff and not (lines or named or subject.after):
         raise FusionError("there is no change to review. Give --diff a base, such as main, or name a --file.")
+    if lines and not (sections or named):
+        raise FusionError(
+            f"no changed file can be shown ({listed(lines)}). Name a text that stands for them with --file."
+        )
     earlier = {path: text for path in subject.also if path not in sections and (text := _whole(copy, path))}
     for name, text in (earlier | named).items():
         sections.setdefault(name, f"## File: {one_line(name, 1000)}\n\n{fenced(text)}")
@@ -74,7 +79,7 @@ def build(run: Run, copy: Path, subject: Subject, named: dict[str, str]) -> tupl
         "files": {path: _hash(run.repo / path) for path in sorted(reviewed)},
         "artifacts": {name: _keep(run, text) for name, text in named.items()},
         "not_shown": not_shown,
-        "digest": files.digest([[change.patch for change in found], named]),
+        "frozen": {path: _hash(copy / path) for path in reviewed} if subject.end else {},
     }
     return review, sections, "\n".join(lines)
 
@@ -101,13 +106,19 @@ def _keep(run: Run, text: str) -> str:
 def _hash(path: Path) -> str | None:
     if path.is_symlink():
         return files.sha256(os.readlink(path) + (_hash(path.resolve()) or "" if path.is_file() else ""))
-    return files.sha256(path.read_bytes()) if path.is_file() and os.access(path, os.R_OK) else None
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return None
+    return files.sha256(path.read_bytes()) + " executable" * bool(path.stat().st_mode & stat.S_IXUSR)
 
 
 def stale(run: Run, status: Json) -> list[str]:
     """The reviewed files that are no longer what the reviewers saw."""
     review = facts(status)
-    moved = {path for path, then in review["files"].items() if _hash(run.repo / path) != then}
+    moved = {
+        path
+        for path, then in review["files"].items()
+        if _hash(run.repo / path) not in (then, review["frozen"].get(path, then))
+    }
     if review["end"]:
         ends = status["snapshot"]["head"], changes.commit(run.repo, review["end"])
         moved |= review["files"].keys() & user_git(run.repo, "diff-tree", "-r", "-z", "--name-only", *ends).split("\0")

@@ -27,23 +27,21 @@ class Places:
                 text = self._text(path, side)
                 text = redact(text)[0] if MARK in quote else text
                 if span := _nearest(text, quote, line):
-                    above = reversed(text.split("\n")[: span[0]])
-                    inside = next((match[1] for row in above if (match := _DEFINITION.match(row[:300]))), None)
-                    return {
-                        "file": path,
-                        "line": span[0],
-                        "end_line": span[1],
-                        "located": True,
-                        "side": side,
-                        "within": inside,
+                    changed = side == "base" or not _nearest(self._text(path, "base"), quote, line)
+                    place = {"file": path, "line": span[0], "end_line": span[1], "located": True, "side": side}
+                    return place | {
+                        "within": _function_at(text, span[0]),
+                        "changed": changed and path in self.review["files"],
                     }
-        return {"file": paths[0], "line": line, "end_line": line, "located": False, "side": None, "within": None}
+        unlocated = {"file": paths[0], "line": line, "end_line": line, "located": False}
+        return unlocated | {"side": None, "within": None, "changed": False}
 
     def _paths(self, file: str) -> list[str]:
         """As models write them: absolute, with a diff's a/ or b/, or with a line number attached."""
         path = re.sub(rf"^.*/{re.escape(self.run.id)}(\.\w+)?/repo/|:\d+(-\d+)?$", "", file.strip("` "))
         path = posixpath.normpath(path.removeprefix(f"{self.run.repo}/")) if path else ""
         endings = [known for known in self.review["files"] if known.endswith(f"/{path}")]
+        endings += [new for new, old in self.review.get("renamed", {}).items() if old == path]
         return list(dict.fromkeys([path, re.sub(r"^[ab]/", "", path), *endings]))
 
     def _text(self, path: str, side: str) -> str:
@@ -74,11 +72,23 @@ class Places:
         )
 
 
+def _function_at(text: str, line: int) -> str | None:
+    """The nearest definition above that is indented less than all that lies between."""
+    depth = len(text)
+    for row in reversed(text.split("\n")[:line]):
+        if row.strip(" \t\r{}):") and (indent := len(row) - len(row.lstrip())) < depth and row.lstrip()[0] != ")":
+            if match := _DEFINITION.match(row[:300]):
+                return match[1]
+            depth = indent
+    return None
+
+
 def _nearest(text: str, quote: str, line: int | None) -> tuple[int, int] | None:
     """The first and last line of the occurrence closest to `line`. White space and a diff's signs are forgiven."""
     rows = ["".join(row.split()) for row in text.split("\n")]
     squeezed, ends = "".join(rows), list(accumulate(map(len, rows)))
-    for form in (quote, re.sub(r"(?m)^[+-]", "", quote), quote.strip("`")):
+    as_diff = [re.sub(r"(?m)^[+-]", "", text) for text in (quote, re.sub(r"(?m)^-.*", "", quote))]
+    for form in (quote, *as_diff, quote.strip("`"), re.sub(r"[^\x00-\x7f]", "\ufffd", quote)):
         wanted = "".join(form.split())
         # A bracket or a lone letter is everywhere, and locates nothing.
         starts = (

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 
 from fusion_pipe.files import Json
-from fusion_pipe.review import jail
-from fusion_pipe.review.checks import SLOT
+from fusion_pipe.review import NOT_RUN, jail
+from fusion_pipe.review.checks import SLOT, filled
 from fusion_pipe.review.trials import ERROR, FAIL, PASS, Bench, Outcome, Trial
 
 MAX_BYTES = 256_000
@@ -16,6 +16,8 @@ RELATIONS = {
     "feature": ("head", "base"),
     "counterexample": ("control", "head"),
 }
+_RUNNER = re.compile(r"\{proof\}|\b(\w*test|jest|mocha|rspec|phpunit|tox)\b")
+_SKIPPED = re.compile(r"(\d+) (?:skipped|ignored|pending)|skipped[= ](\d+)")
 _NEEDS = {"fixed": "patch", "control": "control"}
 _TEST_PATH = re.compile(r"(?:\w[\w.-]{0,80}/){0,12}(?!conftest\.)(?=[\w.-]*(?:[Tt]est|[Ss]pec))\w[\w.-]{0,80}", re.A)
 
@@ -27,10 +29,10 @@ def prove(bench: Bench, finding: Json, index: int) -> Json:
     name = wording["check"] if wording["check"] in bench.config.checks else _default_check(bench)
     relation = proof["relation"]
     if not jail.kind(bench.config):
-        result, detail = "could not run", f"refused: {jail.why_none(bench.config)}"
+        result, detail = NOT_RUN, f"refused: {jail.why_none(bench.config)}"
     elif name is None:
         result, detail = (
-            "could not run",
+            NOT_RUN,
             "no check is configured to run it. Add one under `checks:` in ~/.config/fusion/config.yaml",
         )
     elif problem := _unusable(proof, has_base=bool((bench.review["bases"] or {}).get(""))):
@@ -47,11 +49,9 @@ def prove(bench: Bench, finding: Json, index: int) -> Json:
 
 def _default_check(bench: Bench) -> str | None:
     """The one that is likeliest to run tests."""
-    checks = bench.config.checks
+    commands = {name: " ".join(check["command"]) for name, check in bench.config.checks.items()}
     return min(
-        checks,
-        key=lambda name: not re.search(rf"{re.escape(SLOT)}|test", " ".join([name, *checks[name]["command"]])),
-        default=None,
+        commands, key=lambda name: not (_RUNNER.search(commands[name]) or re.search("test|unit", name)), default=None
     )
 
 
@@ -77,17 +77,17 @@ def _unusable(proof: Json, has_base: bool) -> str | None:
 
 def _trials(proof: Json, check: Json, label: str) -> dict[str, Trial]:
     path, command = proof["path"], check["command"]
-    if SLOT not in command and any(word.rpartition("/")[2] == "pytest" for word in command):
+    if SLOT not in " ".join(command) and any(word.rpartition("/")[2] == "pytest" for word in command):
         command = [*command, SLOT]
-    head = Trial(
-        label, [path if word == SLOT else word for word in command], check["timeout"], overlay={path: proof["content"]}
-    )
+    head = Trial(label, filled(command, path), check["timeout"], overlay={path: proof["content"]})
     trials = {
         "head": head,
         "base": replace(head, base=True),
         "fixed": replace(head, patches=(proof.get("patch", ""),)),
         "control": replace(head, overlay={path: proof.get("control", "")}),
-        "without": replace(head, argv=[word for word in command if word != SLOT], overlay={}),
+        "empty": replace(head, overlay={path: ""}),
+        "broken": replace(head, overlay={path: ")( This is no program."}),
+        "without": replace(head, argv=filled(command, ""), overlay={}),
     }
     if "mutant" in proof:
         passing = trials[RELATIONS[proof["relation"]][0]]
@@ -110,7 +110,9 @@ def _judge(
             # Is it the proof that is broken, or the place where tests run?
             unclear = side == "head" and outcome.detail.startswith(("set-up", "exit")) and not rerun
             stuck = rerun or (unclear and bench.attempt(trials["without"]).kind == ERROR)
-            return "could not run" if stuck else "inconclusive", f"on {side}: {outcome.detail}"
+            return NOT_RUN if stuck else "inconclusive", f"on {side}: {outcome.detail}"
+        if (side, outcome.kind) == ("head", PASS) and not _really_ran(bench, trials, outcome):
+            return NOT_RUN, "the check passes, but is not seen to run this test"
         if outcome.kind != wanted:
             surprise = f"it {'passes' if outcome.kind == PASS else 'fails'} on {side}"
             return "inconclusive" if side != "head" else "gone" if rerun else "not reproduced", surprise
@@ -119,6 +121,16 @@ def _judge(
     return "confirmed", ", ".join(
         f"{'passes' if kind == PASS else 'fails'} on {side}" for side, kind in expected.items()
     )
+
+
+def _really_ran(bench: Bench, trials: dict[str, Trial], passed: Outcome) -> bool:
+    """A check that skips the file, or never looks at it, passes too. So compare with an empty file in its place."""
+    empty = bench.attempt(trials["empty"])
+    skips = [sum(int(a or b) for a, b in _SKIPPED.findall(outcome.output)) for outcome in (passed, empty)]
+    said, said_empty = (re.sub(r"\d+\.\d+|\d+m?s\b", "", outcome.output) for outcome in (passed, empty))
+    if empty.kind != PASS or said != said_empty:
+        return skips[0] <= skips[1]
+    return not re.search(r"\d", said) and bench.attempt(trials["broken"]).kind != PASS  # a runner that counts nothing
 
 
 def _own_failure(bench: Bench, trials: dict[str, Trial], side: str, outcomes: dict[str, Outcome]) -> bool:
