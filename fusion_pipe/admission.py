@@ -64,14 +64,18 @@ def warn(seats: list[Seat], round_: Round) -> None:
             note(f"{member.name} works in a copy of its own, with no sandbox around it: {sandbox.problem()}.")
 
 
+@cache
+def _brief(run: Run) -> str:
+    return run.brief(run.load())
+
+
 def placed(call: Call, run: Run, copy: Path) -> tuple[Call, list[str] | None]:
     """The call as it is made in that copy; and, if it cannot read the repo, the files that it is shown."""
     hidden, protected = host.guarded_paths(run)
     call = replace(call, repo=copy, hidden=hidden, protected=protected)
     if not provider(call.participant.kind).inline:
         return call, None
-    status = run.load()
-    brief = run.brief(status)
+    brief = _brief(run)
     if call.prompt == brief or not call.prompt.startswith(brief):  # the user's own prompt, or a part of a packet
         return call, []
     return inlining.with_files(call, brief, brief.partition("\n## Files\n")[0].removeprefix("# Brief\n\n## Task"))

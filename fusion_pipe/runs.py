@@ -74,7 +74,9 @@ class Run:
             status = self.load()
             yield status
             coverage.summarise(status)
-            files.write_json(self.path / "status.json", status)
+            # A line for each key: indenting further takes json's slow path, and this is written as each call ends.
+            lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in status.items())
+            files.write(self.path / "status.json", "{\n" + ",\n".join(lines) + "\n}\n")
 
     def wait(self, deadline: float) -> None:
         while self.load()["running"] and time.monotonic() < deadline:

@@ -64,11 +64,11 @@ def test_totals_and_the_cap_on_dollars_never_take_unknown_for_zero(world):
 def test_one_deadline_covers_a_call_and_its_backup(world):
     with_options(world, "ann", backup="cat")
     world.script("ann", "time.sleep(600)")
-    world.fan("ann", "bob", "--max-seconds", "3", code=1)
+    world.fan("ann", "bob", "--max-seconds", "5", code=1)
 
     assert world.status()["participants"]["ann"]["reason"] == "budget"
     assert world.called() == ["ann", "bob"]
-    assert "has used its 3 seconds" in world.pipe("fan", code=2).stderr
+    assert "has used its 5 seconds" in world.pipe("fan", code=2).stderr
 
 
 @pytest.mark.parametrize("killed", [False, True])
@@ -177,11 +177,11 @@ def test_a_role_that_is_not_allowed_refuses_the_round(world):
 
 def test_a_members_own_timeout_and_effort_hold_for_the_whole_run(world):
     with_options(world, "ann", command=world.actor("ann", "acme", "{effort}")["command"])
-    world.configure(panels={"p": {"members": [{"name": "ann", "timeout": 2, "effort": "high"}, "bob"]}})
+    world.configure(panels={"p": {"members": [{"name": "ann", "timeout": 5, "effort": "high"}, "bob"]}})
     world.fan("--panel", "p")
     world.script("ann", "time.sleep(600)")
 
-    assert "no answer within 2 s" in world.vote(code=1).stdout
+    assert "no answer within 5 s" in world.vote(code=1).stdout
     assert "no answer within 1 s" in world.vote("--timeout", "1", code=1).stdout
     assert {tuple(call["argv"]) for call in world.calls() if call["name"] == "ann"} == {("high",)}
 

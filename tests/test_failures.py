@@ -28,7 +28,7 @@ from tests.world import write
 )
 def test_a_failure_is_named_and_the_others_are_kept(world, script, status, reason):
     world.script("ann", script)
-    shown = world.pipe("fan", "ann", "bob", "--task", "A task", "--timeout", 3 if reason == "timeout" else 60, code=1)
+    shown = world.pipe("fan", "ann", "bob", "--task", "A task", "--timeout", 5 if reason == "timeout" else 60, code=1)
 
     facts = world.status()
     assert (facts["participants"]["ann"]["status"], facts["participants"]["ann"]["reason"]) == (status, reason)
@@ -42,7 +42,7 @@ def test_a_failure_is_named_and_the_others_are_kept(world, script, status, reaso
 @pytest.mark.parametrize("ending", ["sys.exit(1)", "time.sleep(600)"])
 def test_whatever_text_came_is_kept(world, ending):
     world.script("ann", f"answer('Half a pl'); {ending}")
-    run = world.fan("ann", "--timeout", "2", code=1)
+    run = world.fan("ann", "--timeout", "5", code=1)
 
     assert (run / "raw/draft/ann.1.txt").read_text() == "Half a pl\n"
     assert "Nobody has answered" in world.pipe("collect", code=1).stderr

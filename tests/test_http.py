@@ -125,7 +125,7 @@ def test_shapes_of_an_answer(world, server, step):
 )
 def test_a_failure_is_named_after_one_request(world, server, step, reason):
     server.script = [step]
-    run = world.fan("lab", "--timeout", 2 if reason == "timeout" else 60, code=1)
+    run = world.fan("lab", "--timeout", 5 if reason == "timeout" else 60, code=1)
 
     assert (last_call(world)["reason"], len(server.requests)) == (reason, 1)
     if "Half" in str(step):

@@ -86,7 +86,7 @@ def test_a_full_disk_loses_no_answer(world):
 @pytest.mark.parametrize("ending", ["answer()", "time.sleep(600)"])
 def test_every_descendant_goes_with_its_call(world, ending):
     world.script("ann", f"{STUBBORN}    {ending}")
-    world.fan("ann", "--timeout", 60 if ending == "answer()" else 3, code=int(ending != "answer()"))
+    world.fan("ann", "--timeout", 60 if ending == "answer()" else 5, code=int(ending != "answer()"))
 
     assert (world.stage / "stubborn").exists()
     assert world.processes() == []

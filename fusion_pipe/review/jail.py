@@ -39,7 +39,7 @@ def command(
 ) -> tuple[list[str], dict[str, str]]:
     """The command line and environment that run `argv` on this throwaway copy, in whichever sandbox there is."""
     scratch, which = files.private_dir(copy.with_name("tmp")), kind(config)
-    top = {"docker": Path("/work"), "bubblewrap": repo, None: copy}[which]
+    top = {"docker": Path("/repo"), "bubblewrap": repo, None: copy}[which]
     own = {"PYTHONPATH": os.pathsep.join(str(top / root) for root in _import_roots(copy)), "NO_COLOR": "1", "CI": "1"}
     if which is None:
         kept = {
