@@ -269,6 +269,19 @@ def test_the_sandbox_has_no_network_no_home_and_no_way_to_the_repo(world):
 
 
 @needs_sandbox
+def test_a_repos_script_cannot_name_a_folder_to_be_shown(world):
+    secret = write(world.home / ".ssh/id", "private")
+    write(world.repo / ".venv/bin/python", f"#!{secret}\n").chmod(0o755)
+    own = write(world.home / "tools/check", f"#!/bin/sh\n! test -e {secret} && ! test -e {world.home}/tools/notes\n")
+    own.chmod(0o755)
+    write(world.home / "tools/notes", "private")
+    world.configure(checks={"mine": [str(own)]})
+    world.pipe("brief", "--diff")
+
+    assert "check mine: passed" in world.pipe("check").stdout
+
+
+@needs_sandbox
 @pytest.mark.parametrize(
     ("body", "detail"),
     [

@@ -53,14 +53,10 @@ def command(
         run += ["--security-opt=no-new-privileges", f"--pids-limit={MAX_PROCESSES}", f"--memory={memory(config)}"]
         run += [f"--ulimit=fsize={MAX_FILE}", f"--user={os.getuid()}:{os.getgid()}", f"--name={container(copy)}"]
         run += [f"--volume={copy}:{top}", f"--volume={scratch}:/tmp", f"--workdir={top}", "--env=HOME=/tmp"]
-        return [*run, *(f"--env={name}={value}" for name, value in own.items()), config.sandbox["image"], *argv], dict(
-            os.environ
-        )
-    env = (
-        {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)}
-        | own
-        | {"HOME": str(Path.home())}
-    )
+        run += [f"--env={name}={value}" for name, value in own.items()]
+        return [*run, config.sandbox["image"], *argv], dict(os.environ)
+    env = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)} | own
+    env["HOME"] = str(Path.home())
     env["PATH"] += f"{os.pathsep}{repo}/.venv/bin"
     return [*_bubblewrap(argv[0], copy, repo, snapshot, config), *argv], env
 
@@ -75,7 +71,7 @@ def _bubblewrap(program: str, copy: Path, repo: Path, snapshot: Json, config: Co
     borrowed = [
         path for path, why in snapshot["left_out"].items() if why == "dependencies" and _is_plain(repo, copy, path)
     ]
-    tools = _toolchains([program, *(str(repo / path / "bin/python") for path in borrowed)])
+    tools = _toolchains([program, *(str(repo / path / "bin/python") for path in borrowed)], repo)
     shown = {*map(Path, _SYSTEM), *tools, *(Path(path).expanduser() for path in config.sandbox.get("read", ()))}
     mounts = [(path, "--ro-bind-try", path) for path in shown if not path.is_relative_to(repo)]
     mounts += [(Path("/tmp"), "--bind", scratch), (Path.home(), "--bind", home), (repo, "--bind", copy)]
@@ -83,18 +79,8 @@ def _bubblewrap(program: str, copy: Path, repo: Path, snapshot: Json, config: Co
     if objects := snapshot["layers"][""]["objects"]:  # the path that the copy borrows from is now the copy's own
         copies.borrow_objects(copy, "/run/objects")
         mounts.append((Path("/run/objects"), "--ro-bind", Path(objects)))
-    argv = [
-        "bwrap",
-        "--unshare-all",
-        "--die-with-parent",
-        "--new-session",
-        "--cap-drop",
-        "ALL",
-        "--proc",
-        "/proc",
-        "--dev",
-        "/dev",
-    ]
+    argv = ["bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    argv += ["--proc", "/proc", "--dev", "/dev"]
     for target, option, source in sorted(mounts, key=lambda mount: len(mount[0].parts)):
         argv += [option, str(source), str(target)]
     for secret in (file for tool in tools for file in tool.glob("credentials*") if file.is_file()):
@@ -107,18 +93,23 @@ def _is_plain(repo: Path, copy: Path, path: str) -> bool:
     return all((top / path).resolve() == top / path for top in (repo, copy)) and (repo / path).is_dir()
 
 
-def _toolchains(programs: list[str]) -> set[Path]:
+def _toolchains(programs: list[str], repo: Path) -> set[Path]:
     """Interpreters often live in the home folder, which is hidden. Only their own folders are put back."""
-    found = [Path(path) for program in programs if (path := shutil.which(program))]
-    for script in list(found):
+    named = [
+        Path(path) for program in programs if (path := shutil.which(repo / program if "/" in program else program))
+    ]
+    on_path = [Path(folder) for folder in os.get_exec_path() if os.path.isdir(folder)]
+    reached = [*named, *(folder / "python3" for folder in on_path)]
+    for script in named:
         with open(script, "rb") as file:
-            found += [Path(os.fsdecode(path)) for path in re.findall(rb"^#!(/\S+)", file.read(300))]
-    found += [Path(folder, "python3") for folder in os.get_exec_path() if os.path.isdir(folder)]
-    folders = {path.parent for program in found for path in (program.absolute(), program.resolve())}
+            reached += [Path(os.fsdecode(path)) for path in re.findall(rb"^#!(/[^\s\0]+)", file.read(300))]
+    # A repo's link or #! line can name any path, so those count only if they lead to an installed program.
+    folders = {path.parent for found in reached if os.access(found, os.X_OK) for path in (found, found.resolve())}
+    shown = {*on_path, *(folder.parent for folder in {*folders, *on_path} if _is_prefix(folder))}
     home = Path.home()
-    roots = {folder.parent if _is_prefix(folder) else folder for folder in folders}
-    too_wide = (home, home / ".local", home / ".config", *home.parents)
-    return {root for root in roots if root not in too_wide} | {home / name for name in _HOME_TOOLS}
+    shown -= {home, home / ".local", home / ".config", *home.parents}
+    shown |= {path for path in named if not any(folder in path.parents for folder in (repo, *shown))}
+    return shown | {home / name for name in _HOME_TOOLS}
 
 
 def _is_prefix(folder: Path) -> bool:
