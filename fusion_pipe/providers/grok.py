@@ -14,6 +14,9 @@ _OFF = [
     f"{tool}_{part}_ENABLED" for tool in ("CLAUDE", "CURSOR") for part in ("AGENTS", "HOOKS", "MCPS", "RULES", "SKILLS")
 ]
 _OFF += ["TURN_SUMMARY", "TITLE_REFRESH", "MEMORY", "MANAGED_MCPS_ENABLED", "TELEMETRY_TRACE_UPLOAD"]
+# Only its log shows that it is retrying. The rest of that log holds the start of the key.
+_LOG = "off,xai_grok_sampler::actor::request_task=info,xai_grok_sampler::prewarm=info"
+_LOG += ",xai_grok_shell::agent::mvp_agent::sampler_prewarm=info"
 
 
 def _settings() -> Json:
@@ -41,7 +44,7 @@ def _launch(call: Call) -> Launch:
     argv += ["-m", participant.model] if participant.model else []
     argv += ["--reasoning-effort", participant.effort] if participant.effort else []
     env = {f"GROK_{name}": "0" for name in _OFF} | {"GROK_FOLDER_TRUST": "1"}
-    env |= {"GROK_MAX_RETRIES": "3", "RUST_LOG": "info", "NO_COLOR": "1"}  # only the log shows that it is retrying
+    env |= {"GROK_MAX_RETRIES": "3", "RUST_LOG": _LOG, "NO_COLOR": "1"}
     named = re.findall(r"[A-Z][A-Z0-9_]+", str(_settings().get("model", "")))
     return Launch(argv, env, "|".join([*named, r"(XAI|GROK)_\w+"]), wrap=basics.without_mentions)
 

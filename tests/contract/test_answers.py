@@ -142,6 +142,7 @@ def test_a_dead_end_is_named_after_few_requests(world, server, name, step, reaso
 
     assert call_of(world)["reason"] in reasons
     assert len(server.requests) <= 4
+    assert re.findall("dummy-.{4}", stored_text(run)) == []
     if step.get("text"):
         assert step["text"] in (run / call_of(world)["partial"]).read_text()
 
