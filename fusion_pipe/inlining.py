@@ -50,14 +50,18 @@ def _relevant(copy: Path, task: str, job: str) -> list[str]:
     )
     matches = Counter[str]()
     for word in _words(task):
-        found = records(private_git(copy, "grep", "--no-index", "-IliFz", "-e", word, check=False))
-        named = [path for path in paths if word in path.lower()]
-        for group in (found, named):
+        found = _grep(copy, word)
+        defining = _grep(copy, f"(class|def|fn|func|function|interface|struct|type) {word}[^a-z0-9_]") if found else []
+        for group in (found, defining, [path for path in paths if word in path.lower()]):
             weight = math.log(1 + len(paths) / len(group)) ** 2 if group else 0
             matches.update({path: round(weight * 10) for path in group if not _GENERATED.search(path)})
     best = max(matches.values(), default=0)
-    scores.update({path: 999 * score // best for path, score in matches.items() if score * 3 >= best})
+    scores.update({path: 999 * score // best for path, score in matches.items() if score * 5 >= best})
     return sorted(scores.keys() & set(paths), key=lambda path: (-scores[path], path))
+
+
+def _grep(copy: Path, pattern: str) -> list[str]:
+    return records(private_git(copy, "grep", "--no-index", "-IliEz", "-e", pattern, check=False))
 
 
 def _words(task: str) -> list[str]:

@@ -217,7 +217,7 @@ def test_relevant_files_are_inlined_whole_up_to_the_limit_and_recorded(world, se
     assert last_call(world, "vote")["saw"] == ["docs/guide.md", "signer.py"]
     lab(world, context=100_000)
     world.fan("lab", task=task)
-    assert last_call(world)["saw"] == ["huge.py", "signer.py"]
+    assert last_call(world)["saw"] == ["signer.py", "huge.py"]
     world.configure(secrets="block")
     world.fan("lab", task=task)
     assert last_call(world)["saw"] == ["huge.py"]
