@@ -15,6 +15,11 @@ def answers_of(round_: Json) -> list[Json]:
     return [call for call in calls_of(round_) if call["status"] == "ok"]
 
 
+def answerer(call: Json) -> str:
+    """Who was really called: the seat's member, or its backup."""
+    return str(call.get("stand_in") or call["participant"])
+
+
 def is_rosters(round_: Json) -> bool:
     """Spikes, judges, checks and challenges are asides: not everyone is asked, so they do not bear on coverage."""
     return round_["role"] != "spike" and not round_.get("aside")
@@ -76,7 +81,7 @@ def _votes(status: Json, latest: Json | None) -> Json:
     standing: dict[str, str] = {}
     for round_ in sorted(status["rounds"].values(), key=lambda round_: round_["turn"]):
         for call in answers_of(round_) if round_["role"] == "vote" else []:
-            voter = call.get("stand_in") or call["participant"]
+            voter = answerer(call)
             if call["verdict"] == "object":
                 standing[voter] = call["answer"]
             elif call["verdict"] == "accept":

@@ -142,7 +142,7 @@ def close_call(run: Run, name: str, stem: str, reply: Reply) -> None:
             others = {*status.get("exhausted", ())} - {call["quota"]}
             status["exhausted"] = sorted(others | {call["quota"]} if reply.reason else others)
     if reply.reason is None and reply.called and round_["role"] not in ("spike", "selftest"):
-        budget.remember(call["stand_in"] or call["participant"], reply.cost)
+        budget.remember(coverage.answerer(call), reply.cost)
 
 
 def _pin(roster: Json, participants: list[Participant]) -> None:

@@ -53,7 +53,7 @@ def _subject(args: Namespace, repo: Path, settings: config.Config, earlier: Json
     if args.diff is None and not (args.preset or args.pack or args.author or earlier):
         return None
     before = packet.facts(earlier)
-    base, end = (before["bases"] or {}).get(""), before["end"]
+    base, end = packet.base_of(before), before["end"]
     if args.diff or not before["bases"]:
         base, end = changes.resolve(repo, args.diff or "")
     packs = [*dict.fromkeys([*before["packs"], *(name.lower() for name in args.pack)])]

@@ -55,10 +55,6 @@ def _account() -> str | None:
     )
 
 
-def _refusal(call: Call) -> Reply | None:
-    return Reply(reason="sandbox", detail=sandbox.problem()) if call.write and sandbox.problem() else None
-
-
 def _launch(call: Call) -> Launch:
     participant, home = call.participant, call.work / "home"
     files.write_json(home / ".gemini/settings.json", _private_settings(participant))
@@ -133,7 +129,7 @@ PROVIDER = Provider(
     _launch,
     _read,
     cli=Cli("gemini", "0.72.0", "npm install -g @google/gemini-cli", "gemini", _account, sandbox.problem),
-    refusal=_refusal,
+    refusal=sandbox.refusal,
     family="google",
     default_model=_default_model,
     efforts=("low", "medium", "high"),

@@ -67,10 +67,6 @@ def _account() -> str | None:
     return f"your account with {', '.join(sorted(named))}" if named else _default_model()
 
 
-def _refusal(call: Call) -> Reply | None:
-    return Reply(reason="sandbox", detail=sandbox.problem()) if call.write and sandbox.problem() else None
-
-
 def _launch(call: Call) -> Launch:
     model, effort = call.participant.model or "", call.participant.effort
     if call.write:
@@ -180,7 +176,7 @@ PROVIDER = Provider(
     cli=Cli(
         "opencode", "1.19.5", "npm install -g opencode-ai", "opencode auth login", _account, sandbox.problem, _seat
     ),
-    refusal=_refusal,
+    refusal=sandbox.refusal,
     default_model=_default_model,
     quota=lambda participant: (participant.model or "").partition("/")[0],
     efforts=EFFORTS,

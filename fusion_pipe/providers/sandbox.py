@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from fusion_pipe import files
-from fusion_pipe.calls import Call
+from fusion_pipe.calls import Call, Reply
 from fusion_pipe.redact import CREDENTIAL_VARIABLE
 
 # Where CLIs look for a project's hooks, plugins and MCP servers.
@@ -30,6 +30,10 @@ def problem() -> str | None:
     argv = ["bwrap", "--ro-bind", "/", "/", "--unshare-user", "--unshare-pid", "--proc", "/proc", sys.executable, "-V"]
     probe = subprocess.run(argv, capture_output=True, text=True)
     return (probe.stderr.strip() or "bwrap failed") if probe.returncode else None
+
+
+def refusal(call: Call) -> Reply | None:
+    return Reply(reason="sandbox", detail=problem()) if call.write and problem() else None
 
 
 def credential_homes() -> list[Path]:

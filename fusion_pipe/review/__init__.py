@@ -4,3 +4,4 @@ SEVERITIES = ("blocker", "major", "minor")
 SERIOUS = SEVERITIES[:2]
 NOT_RUN = "could not run"
 UNSETTLED = ("failed", NOT_RUN)  # results of a check that stand against shipping
+DISMISSED = ("rejected", "waived")

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from fusion_pipe.files import Json
-from fusion_pipe.review import NOT_RUN
+from fusion_pipe.review import NOT_RUN, packet
 from fusion_pipe.review.trials import ERROR, FAIL, PASS, Bench, Trial
 from fusion_pipe.text import slug
 
@@ -20,7 +20,7 @@ def run_check(bench: Bench, name: str) -> Json:
     check = bench.config.checks[name]
     argv, timeout = filled(check["command"], ""), check["timeout"]
     head = bench.attempt(Trial(f"{slug(name)}.head", argv, timeout))
-    compare = head.kind == FAIL and (bench.review["bases"] or {}).get("")
+    compare = head.kind == FAIL and packet.base_of(bench.review)
     base = bench.attempt(Trial(f"{slug(name)}.base", argv, timeout, base=True)) if compare else None
     result = {PASS: "passed", FAIL: "failed", ERROR: NOT_RUN}[head.kind]
     if base and base.kind == FAIL and not _failures(head.output) - _failures(base.output):

@@ -9,6 +9,7 @@ from fusion_pipe import config_file, files
 from fusion_pipe.errors import FusionError, unknown
 from fusion_pipe.files import Json
 from fusion_pipe.redact import redact
+from fusion_pipe.review import DISMISSED
 from fusion_pipe.runs import Run
 from fusion_pipe.text import one_line, plain
 
@@ -41,7 +42,7 @@ def prepare(run: Run, status: Json) -> None:
 
 def _blank(finding: Json) -> str:
     """A dismissal in an earlier review is carried, so that it need not be argued again."""
-    carried = finding.get("disposition") in ("rejected", "waived")
+    carried = finding.get("disposition") in DISMISSED
     values = {key: json.dumps(finding[key]) if carried and finding.get(key) else "" for key in _KEYS}
     if finding["state"] == "gone":
         values = {"disposition": "resolved", "reason": '"Its proof no longer holds."', "waiver": ""}

@@ -16,9 +16,12 @@ _OTHER_WORDS = {"critical": "blocker", "low": "minor", "nit": "minor", "info": "
 _SHARED = ("severity", "file", "line", "quote", "claim", "fix", "check", "proof")
 
 
+def _rounds(status: Json) -> list[Json]:
+    return [round_ for round_ in status["rounds"].values() if round_["role"] in replies.REVIEW_ROLES]
+
+
 def reviews(status: Json) -> list[Json]:
-    rounds = (round_ for round_ in status["rounds"].values() if round_["role"] in replies.REVIEW_ROLES)
-    return [call for round_ in rounds for call in coverage.answers_of(round_)]
+    return [call for round_ in _rounds(status) for call in coverage.answers_of(round_)]
 
 
 def gather(run: Run) -> None:
@@ -30,16 +33,17 @@ def gather(run: Run) -> None:
         places, known = Places(run, packet.facts(status), copy), status.setdefault("findings", [])
         # The host may have answered those that it has seen, so nothing more can join them.
         by_file: dict[str, list[Json]] = {}
-        for finding in [f for f in known if f["state"] == "open" or not (run.path / "dispositions.yaml").exists()]:
+        seen = (run.path / "dispositions.yaml").exists()
+        for finding in [f for f in known if f["state"] == "open" or not seen]:
             by_file.setdefault(finding["file"], []).append(finding)
         number = max((int(finding["id"][1:]) for finding in known), default=0)
         for call in reviews(status):
             if call["answer"] in status.setdefault("reviews", {}):
                 continue
-            block, source = replies.review_block(run.answer(call)) or {}, call.get("stand_in") or call["participant"]
+            block, source = replies.review_block(run.answer(call)) or {}, coverage.answerer(call)
             status["reviews"][call["answer"]] = _scope(block, call)
             for item in block["findings"]:
-                wording = _wording(item) | {"source": source, "seat": call["participant"]}
+                wording: Json = _wording(item) | {"source": source, "seat": call["participant"]}
                 place = places.locate(wording["file"], wording["line"], wording["quote"])
                 neighbours = by_file.setdefault(place["file"], [])
                 group = next((finding for finding in neighbours if _same_place(finding, wording, place)), None)
@@ -146,8 +150,7 @@ def export(run: Run, status: Json) -> None:
 
 def unparsed(status: Json) -> list[str]:
     """Replies with no readable block or with findings outside their last one, and items that are no finding."""
-    rounds = (round_ for round_ in status["rounds"].values() if round_["role"] in replies.REVIEW_ROLES)
-    kept = [call["partial"] for round_ in rounds for call in round_["calls"] if call["partial"]]
+    kept = [call["partial"] for round_ in _rounds(status) for call in round_["calls"] if call["partial"]]
     kept += [answer for answer, scope in status.get("reviews", {}).items() if scope["earlier_blocks"]]
     return kept + [f["id"] for f in status.get("findings", []) if any(wording["unparsed"] for wording in f["wordings"])]
 

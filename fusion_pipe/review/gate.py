@@ -2,10 +2,8 @@
 
 from fusion_pipe import coverage, files
 from fusion_pipe.files import Json
-from fusion_pipe.review import NOT_RUN, SEVERITIES, UNSETTLED, findings, packet
+from fusion_pipe.review import DISMISSED, NOT_RUN, SEVERITIES, UNSETTLED, findings, packet
 from fusion_pipe.text import counted, listed
-
-_DISMISSED = ("rejected", "waived")
 
 
 def reviewers(status: Json) -> set[str]:
@@ -60,13 +58,13 @@ def _families(status: Json, sat: set[str]) -> set[str]:
 
 def _against(finding: Json, review: Json, configured: Json, ran: Json) -> list[str]:
     answer = finding.get("disposition")
-    if finding["confirmed"] and answer in _DISMISSED:
+    if finding["confirmed"] and answer in DISMISSED:
         return [f"is confirmed, and cannot be {answer}"]
     if not findings.is_serious(finding):
         return []
-    if finding.get("was_confirmed") and answer in _DISMISSED:
+    if finding.get("was_confirmed") and answer in DISMISSED:
         return [f"was confirmed in an earlier review, and cannot be {answer}"]
-    if answer not in (*_DISMISSED, "resolved"):
+    if answer not in (*DISMISSED, "resolved"):
         return [f"({finding['severity']}) is {f'still open ({answer})' if answer else 'unanswered'}"]
     if answer == "waived" or finding.get("waiver"):
         return []

@@ -35,6 +35,11 @@ def facts(status: Json) -> Json:
     return status.get("review") or bare | bar.level(None, [], [], is_diff=False)
 
 
+def base_of(review: Json) -> str | None:
+    """The commit that the repo itself is compared with, if any."""
+    return (review["bases"] or {}).get("")
+
+
 def build(run: Run, copy: Path, subject: Subject, named: dict[str, str]) -> tuple[Json, dict[str, str], str]:
     """The review's facts, a section for each file, and the list of what changed."""
     snapshot, sections, lines, not_shown, renamed = run.snapshot(), {}, [], [], dict[str, str]()

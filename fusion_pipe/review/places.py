@@ -9,6 +9,7 @@ from pathlib import Path
 from fusion_pipe.files import Json
 from fusion_pipe.git import private_git
 from fusion_pipe.redact import CREDENTIAL_FILE, MARK, redact
+from fusion_pipe.review import packet
 from fusion_pipe.runs import Run
 
 _DEFINITION = re.compile(r"\s*(?:[a-z]+ )*?(?:def|func|fn|function|sub)\s+(?:\([^)]*\)\s*)?(\w+)")
@@ -64,7 +65,7 @@ class Places:
                 return (self.copy / path).read_bytes().decode("utf-8-sig", "replace")
             except OSError:
                 return ""
-        base = (self.review["bases"] or {}).get("")
+        base = packet.base_of(self.review)
         if not base or path not in self.review["files"]:
             return ""
         return private_git(

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from fusion_pipe.files import Json
-from fusion_pipe.review import NOT_RUN, jail
+from fusion_pipe.review import NOT_RUN, jail, packet
 from fusion_pipe.review.checks import SLOT, filled
 from fusion_pipe.review.trials import ERROR, FAIL, PASS, Bench, Outcome, Trial
 
@@ -35,7 +35,7 @@ def prove(bench: Bench, finding: Json, index: int) -> Json:
             NOT_RUN,
             "no check is configured to run it. Add one under `checks:` in ~/.config/fusion/config.yaml",
         )
-    elif problem := _unusable(proof, has_base=bool((bench.review["bases"] or {}).get(""))):
+    elif problem := _unusable(proof, has_base=bool(packet.base_of(bench.review))):
         result, detail = "inconclusive", problem
     else:
         trials = _trials(proof, bench.config.checks[name], f"{finding['id']}.{index + 1}")

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import fusion_pipe
 from fusion_pipe import coverage, files
 from fusion_pipe.files import Json
-from fusion_pipe.review import SEVERITIES, evidence, findings, packet
+from fusion_pipe.review import DISMISSED, SEVERITIES, evidence, findings, packet
 from fusion_pipe.text import fenced, one_line
 
 _LEVELS = {"blocker": "error", "major": "error", "minor": "note"}
@@ -85,7 +85,7 @@ def _result(finding: Json) -> Json:
     }
     if finding["side"] == "head":
         place["region"] = {"startLine": finding["line"], "endLine": finding["end_line"]}
-    if finding.get("disposition") in ("rejected", "waived"):
+    if finding.get("disposition") in DISMISSED:
         result["suppressions"] = [{"kind": "external", "justification": finding["reason"]}]
     return result | {"locations": [{"physicalLocation": place}]}
 

@@ -9,7 +9,7 @@ from fusion_pipe.calls import Participant
 from fusion_pipe.files import Json
 from fusion_pipe.ledger import Seat
 from fusion_pipe.replies import anonymous
-from fusion_pipe.review import bar, findings, packet
+from fusion_pipe.review import DISMISSED, bar, findings, packet
 from fusion_pipe.runs import Run
 from fusion_pipe.text import fenced, note
 
@@ -50,9 +50,7 @@ def challenging(run: Run, status: Json, members: list[Participant], seed: int) -
     for finding in (
         finding for finding in status.get("findings", []) if findings.is_serious(finding) and finding["id"] not in asked
     ):
-        if finding["confirmed"] or (
-            finding["state"] == "open" and finding.get("disposition") in ("rejected", "waived")
-        ):
+        if finding["confirmed"] or (finding["state"] == "open" and finding.get("disposition") in DISMISSED):
             continue  # no argument outranks a test, and the other was settled in an earlier review
         raisers = {wording["seat"] for wording in finding["wordings"]}
         families = {status["roster"][name]["family"] for name in raisers if name in status["roster"]}
