@@ -51,8 +51,9 @@ def start(request: Request, folder: str | None, repo: Path, config: Config) -> R
     if folder and runs.exists(folder):
         run = runs.at(folder)
         run.require_own()
-        if run.load()["brief"]["key"] != request.key:
-            if request.subject or run.load().get("findings"):
+        status = run.load()
+        if status["brief"]["key"] != request.key:
+            if request.subject or status.get("findings") or packet.facts(status)["bases"]:
                 raise FusionError("a review has one brief, on a tree frozen for it. Start a new run, with --after.")
             _write(run, request, config)
         return run

@@ -98,6 +98,15 @@ def test_a_change_of_which_nothing_can_be_shown_is_refused(world):
     assert "no changed file can be shown" in world.pipe("brief", "--diff", code=2).stderr
 
 
+def test_another_task_cannot_replace_the_diff_under_review(world):
+    break_it(world)
+    run = world.pipe("brief", "--diff").stdout.strip()
+    refused = world.pipe("fan", "ann", "bob", "--role", "review", "--run", run, "--task", "Look closely", code=2)
+
+    assert "a review has one brief" in refused.stderr
+    assert world.called() == []
+
+
 def test_a_manuscript_outside_the_repo(world):
     paper = write(world.top / "paper.md", "Title\n\nCoffee cures colds.\n")
     finds(world, "ann", TRUE | {"file": "paper.md", "line": 1, "quote": "Coffee cures colds", "severity": "minor"})
