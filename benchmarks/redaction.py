@@ -11,7 +11,7 @@ lines = size = hits = seconds = 0
 for path in paths:
     text = path.read_text("utf-8", "replace")
     began = time.perf_counter()
-    redacted, found = redact(text, {})
+    redacted, found = redact(text, [])
     seconds += time.perf_counter() - began
     lines, size, hits = lines + text.count("\n"), size + len(text), hits + found
     for line in sorted(set(redacted.splitlines()) - set(text.splitlines())) if found else ():

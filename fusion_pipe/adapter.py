@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import time
 from contextlib import suppress
@@ -12,24 +11,18 @@ from functools import partial
 import anyio
 
 from fusion_pipe import files, process
-from fusion_pipe.calls import MAX_OUTPUT, Call, Launch, Output, Participant, Reply
+from fusion_pipe.calls import MAX_OUTPUT, NOWHERE, Call, Launch, Output, Participant, Reply
 from fusion_pipe.failures import classify
 from fusion_pipe.providers import provider
-from fusion_pipe.redact import CREDENTIAL_VARIABLE, redact
-from fusion_pipe.replies import non_answer
+from fusion_pipe.redact import redact, redact_json, secret_values
+from fusion_pipe.replies import FREE_ROLES, non_answer
+from fusion_pipe.streaming import Stream
 from fusion_pipe.text import one_line, plain
 
 BYTES_PER_TOKEN, SAFE_BYTES_PER_TOKEN = 4, 3
 _USUAL_REPLY = 8192  # tokens
 _POLL = 0.05
 _RETRY_DELAYS = (1, 2, 4)
-# The host's session and tokens, and what would point git at the user's repo.
-_NEVER_INHERITED = re.compile(
-    r"CLAUDECODE|AI_AGENT|CLAUDE_(PID|PROJECT_DIR|ENV_FILE|EFFORT)|"
-    r"CLAUDE_CODE_(\w*SESSION\w*|ENTRYPOINT|EXECPATH|MESSAGING_\w+|SSE_PORT|OAUTH_\w+|\w+_FILE_DESCRIPTOR)|"
-    r"CODEX_(THREAD_ID|SESSION_ID|VERSION|CI|SANDBOX\w*|API_KEY|ACCESS_TOKEN)|OPENCODE_SERVER_\w+|"
-    r"FUSION_\w*KEY|GIT_(?!SSL_|EXEC_PATH)\w+|OLDPWD"
-)
 
 
 async def _run(call: Call) -> Reply:
@@ -38,11 +31,13 @@ async def _run(call: Call) -> Reply:
         refused.called = False
         return refused
     prompt, redacted = redact(call.prompt)
-    call, module = replace(call, prompt=prompt), provider(call.participant.kind)
+    call, module = replace(call, prompt=prompt, chat=redact_json(call.chat)), provider(call.participant.kind)
     launch = module.launch(call) if module.launch else None
-    began = time.monotonic()
-    await process.released(call.work)
-    reply = _salvage(call)
+    key = os.environ.get(call.participant.key_env or "", "")
+    secrets = secret_values({**(launch.env if launch else {}), "KEY": key})
+    stream = Stream(call.on_text, secrets) if call.on_text else None
+    call, began = replace(call, on_text=stream.feed if stream else None), time.monotonic()
+    reply = await _salvage(call)
     if reply is None:
         deadline = began + call.timeout
         attempt = partial(_spawn, call, launch, deadline) if launch else partial(_request, call, deadline)
@@ -51,14 +46,14 @@ async def _run(call: Call) -> Reply:
             if reply.retry and time.monotonic() + max(delay, reply.wait) < deadline:
                 await anyio.sleep(max(delay, reply.wait))
                 reply = await attempt()
-        reply.seconds = round(time.monotonic() - began, 3)
-    reply.redacted = redacted
-    key = os.environ.get(call.participant.key_env or "", "")
-    secrets = {**os.environ, **(launch.env if launch else {}), "KEY": key}
+        reply.seconds = round(reply.seconds or time.monotonic() - began, 3)
+    reply.redacted, reply.action = redacted, redact_json(reply.action, secrets)
     reply.text, reply.stdout, reply.stderr, detail = (
         redact(plain(text), secrets)[0] for text in (reply.text, reply.stdout, reply.stderr, reply.detail or "")
     )
     reply.detail = one_line(detail) or None
+    if stream and reply.reason is None:
+        stream.finish(reply.text)
     return reply
 
 
@@ -102,19 +97,11 @@ def reserved(participant: Participant, context: int) -> int:
     return participant.max_tokens or min(_USUAL_REPLY, context // 4)
 
 
-def _environment(launch: Launch) -> dict[str, str]:
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if not _NEVER_INHERITED.fullmatch(name)
-        and (not CREDENTIAL_VARIABLE.search(name) or re.fullmatch(launch.keys, name))
-    }
-    # Python's caches and git's index refresh would look like write leaks.
-    return {**inherited, "PYTHONDONTWRITEBYTECODE": "1", "GIT_OPTIONAL_LOCKS": "0", **launch.env}
-
-
-def _salvage(call: Call) -> Reply | None:
+async def _salvage(call: Call) -> Reply | None:
     """The answer, if the call finished but the pipe died before it could store it."""
+    if call.work == NOWHERE or not call.work.exists():
+        return None
+    await process.released(call.work)
     streams, kept = process.Streams(call.work), call.work / "reply.json"
     reply = (
         _read(call, streams) if streams.refresh() else Reply(**json.loads(kept.read_text())) if kept.exists() else None
@@ -129,9 +116,9 @@ async def _request(call: Call, deadline: float) -> Reply:
         await request(call, reply)
     if scope.cancelled_caught:
         return _timed_out(reply, call)
-    _judge(reply)
+    _judge(reply, call)
     reply.exit = int(reply.reason is not None)
-    if reply.reason is None:
+    if reply.reason is None and call.work != NOWHERE:
         with suppress(OSError):  # the run's own disk may still have room
             files.write_json(call.work / "reply.json", vars(reply))
     return reply
@@ -143,7 +130,8 @@ async def _spawn(call: Call, launch: Launch, deadline: float) -> Reply:
         (call.work / name).unlink(missing_ok=True)
     streams, reply, last_read = process.Streams(call.work), None, 0.0
     argv = [os.path.abspath(shutil.which(launch.argv[0]) or launch.argv[0]), *launch.argv[1:]]
-    async with process.started(argv, _environment(launch), launch.cwd or call.repo, call.work) as keeper:
+    so_far, told = provider(call.participant.kind).so_far, ""
+    async with process.started(argv, process.environment(launch), launch.cwd or call.repo, call.work) as keeper:
         with anyio.move_on_after(deadline - time.monotonic()):
             while reply is None:
                 with anyio.move_on_after(_POLL):
@@ -153,6 +141,9 @@ async def _spawn(call: Call, launch: Launch, deadline: float) -> Reply:
                     if gone and streams.output.exit is None:
                         streams.output.exit = keeper.returncode or 1
                     reply, last_read = _read(call, streams), time.monotonic()
+                if call.on_text and reply is None and (text := so_far(streams.output, call)).startswith(told):
+                    call.on_text(text[len(told) :])
+                    told = text
     if reply is None:
         streams.output.exit = -1  # lets the provider hand over whatever text came
         return _timed_out(_read(call, streams) or Reply(), call)
@@ -176,17 +167,17 @@ def _read(call: Call, streams: process.Streams) -> Reply | None:
         reply = Reply(reason="failed", detail=f"output of an unknown shape ({error!r})")
     if reply is None and output.exit is None:
         return None
-    return _explained(reply or Reply(reason="failed"), output)
+    return _explained(reply or Reply(reason="failed"), output, call)
 
 
-def _judge(reply: Reply) -> None:
-    if reply.reason is None and (problem := non_answer(plain(reply.text))):
+def _judge(reply: Reply, call: Call) -> None:
+    if not (reply.reason or reply.action) and (problem := non_answer(plain(reply.text), call.role in FREE_ROLES)):
         reply.failed(classify(reply.text, problem) if problem == "error_text" else problem, reply.text)
 
 
-def _explained(reply: Reply, output: Output) -> Reply:
+def _explained(reply: Reply, output: Output, call: Call) -> Reply:
     reply.stdout, reply.stderr = output.stdout.decode(errors="replace"), output.errors
-    _judge(reply)
+    _judge(reply, call)
     if reply.reason == "failed" and not reply.detail:
         said = reply.stderr.strip() or reply.stdout.strip()
         lines = [line for line in said[-20_000:].splitlines() if classify(line) != "failed"]

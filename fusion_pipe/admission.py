@@ -1,24 +1,30 @@
 """The checks that everyone passes before anyone is called, and the calls that would follow."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from fusion_pipe import adapter, host, inlining
-from fusion_pipe.calls import Call, Participant
+from fusion_pipe.calls import Call, Participant, Pool, Round, Seat
 from fusion_pipe.config import Config
 from fusion_pipe.errors import FusionError
 from fusion_pipe.failures import REMEDIES
-from fusion_pipe.ledger import Round, Seat
 from fusion_pipe.providers import Cli, provider, sandbox
 from fusion_pipe.runs import Run
 from fusion_pipe.text import note
 
 
-def call_for(participant: Participant, prompt: str, round_: Round, config: Config) -> Call:
+def call_for(participant: Participant, prompt: str, round_: Round, config: Config, pool: Pool | None = None) -> Call:
     timeout = config.timeout if config.timeout_binds else min(participant.timeout or config.timeout, config.timeout_cap)
     searches = round_.web_search and "web_search" in provider(participant.kind).options
-    return Call(participant, prompt, round_.role, timeout, config.secrets == "block", searches)
+    passed = (round_.reads, round_.chat if chats(participant) else None, round_.on_text)
+    return Call(
+        participant, prompt, round_.role, timeout, config.secrets == "block", searches, *passed, pool=pool or Pool()
+    )
+
+
+def chats(participant: Participant) -> bool:
+    return provider(participant.kind).chats
 
 
 def problem(seat: Seat, round_: Round, config: Config) -> str | None:
@@ -64,7 +70,7 @@ def warn(seats: list[Seat], round_: Round) -> None:
             note(f"{member.name} works in a copy of its own, with no sandbox around it: {sandbox.problem()}.")
 
 
-@cache
+@lru_cache(1)
 def _brief(run: Run) -> str:
     return run.brief(run.load())
 

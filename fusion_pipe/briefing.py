@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from itertools import islice
@@ -70,6 +70,23 @@ def start(request: Request, folder: str | None, repo: Path, config: Config) -> R
     for line in _left_out(frozen["left_out"]):
         note(f"Left out of the copy. {line}")
     return run
+
+
+def unfinished(
+    repo: Path, request: Request, names: list[str], lacks: Callable[[Run, Json], bool], detached: bool
+) -> Run | None:
+    """The run that this very command left without all its answers, so that repeating it buys none twice."""
+    for run in islice(runs.own_runs(repo), 50):
+        status = run.load()
+        if status["brief"]["key"] == request.key and {*status["roster"]} == {*names}:
+            if status["write_leak"] or (run.path / "receipt.json").exists() or not lacks(run, status):
+                return None
+            if status["running"] and not detached:
+                note(f"The same task is running in {run.path}. This is a second run of it; `cancel` stops either.")
+                return None
+            note(f"Going on with the unfinished run {run.path}. For a fresh one, give --run a new folder.")
+            return run
+    return None
 
 
 @contextmanager

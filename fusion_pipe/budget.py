@@ -10,6 +10,8 @@ from fusion_pipe.errors import FusionError
 from fusion_pipe.failures import REMEDIES
 from fusion_pipe.files import Json
 
+REMEDY = REMEDIES["budget"]
+
 
 def totals(status: Json) -> Json:
     """`cost` and `tokens` add up what is known. The calls that they leave out are counted beside them."""
@@ -59,7 +61,7 @@ def shortfall(status: Json, caps: Json, names: list[str]) -> str | None:
 
 def require(status: Json, caps: Json, names: list[str]) -> None:
     if problem := shortfall(status, caps, names):
-        raise FusionError(f"{problem}. {REMEDIES['budget']}")
+        raise FusionError(f"{problem}. {REMEDY}")
 
 
 def remember(name: str, cost: float | None) -> None:

@@ -12,6 +12,8 @@ from typing import Any, Self
 from fusion_pipe.files import Json
 
 MAX_OUTPUT = 32_000_000  # bytes from one call
+NOWHERE = Path(os.devnull)
+_STATUSES = {None: "ok", "timeout": "timeout", "cancelled": "cancelled", "late": "cancelled"}
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,38 @@ class Participant:
     compound: bool = False
 
 
-class Pool(AsyncExitStack):
-    """What the calls of one round share, closed when they are done."""
+@dataclass(frozen=True)
+class Seat:
+    participant: Participant
+    prompt: str
+    of: str | None = None  # a draft's author, a finding, a part of a packet, or a pair to compare
 
-    session: Any = None
+
+@dataclass(frozen=True)
+class Round:
+    role: str
+    key: str  # the same key is the same round, whose answers are not bought again
+    seats: list[Seat]
+    facts: Json = field(default_factory=dict)
+    web_search: bool = False
+    quorum: int | None = None  # once this many have answered, the rest get `grace` seconds
+    grace: float = 0
+    # These are passed on to each call.
+    reads: bool = True
+    chat: Json | None = None
+    on_text: Callable[[str], object] | None = None
+
+    @property
+    def is_spike(self) -> bool:
+        return self.role == "spike"
+
+
+class Pool(AsyncExitStack):
+    """What calls share, such as connections and loaded models. It is closed when they are all done."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.shared: dict[object, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -49,8 +79,11 @@ class Call:
     timeout: float
     block_secrets: bool = False
     web_search: bool = False
-    repo: Path = Path(os.devnull)  # the working directory; for a spike, its parent folder is throwaway too
-    work: Path = Path(os.devnull)  # for the call's own files; an answer that an interrupted call left here is reused
+    reads: bool = True  # False: there is no repo, so an agent gets no tools for files
+    chat: Json | None = None  # the prompt as OpenAI's `messages` and `tools`, for a provider that takes those
+    on_text: Callable[[str], object] | None = None  # gets the answer in pieces, as it is written
+    repo: Path = NOWHERE  # the working directory; for a spike, its parent folder is throwaway too
+    work: Path = NOWHERE  # for the call's own files; an answer that an interrupted call left here is reused
     hidden: tuple[Path, ...] = ()  # not to be read, where that can be enforced
     protected: tuple[Path, ...] = ()  # to be read, but never written
     pool: Pool = field(default_factory=Pool)
@@ -74,6 +107,8 @@ class Reply:
     text: str = ""
     reason: str | None = None  # a key of failures.REMEDIES; None means answered
     detail: str | None = None
+    action: Json | None = None  # a call of one of `chat`'s tools: its name, and its arguments as JSON text
+    stand_in: str | None = None  # the backup that gave this reply
     retry: bool = False  # a passing failure that the program did not retry itself
     wait: float = 0  # seconds that the provider asked for before that
     called: bool = True  # False if nothing new was spent
@@ -92,7 +127,7 @@ class Reply:
 
     @property
     def status(self) -> str:
-        return {None: "ok", "timeout": "timeout", "cancelled": "cancelled"}.get(self.reason, "error")
+        return _STATUSES.get(self.reason, "error")
 
 
 @dataclass

@@ -9,10 +9,11 @@ import sys
 from collections.abc import Sequence
 
 import fusion_pipe
-from fusion_pipe import attestation
+from fusion_pipe import attestation, files
 from fusion_pipe.errors import FAILED, INTERRUPTED, NESTED, FusionError
 
 DECISIONS = ("consensus", "operator_decision", "ship", "revise", "degraded", "blocked")
+_TEMPLATE = "default, deep_research, code_review, creative, tool_synthesis, or a Markdown file"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -66,7 +67,10 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("participants", nargs="*", metavar="PARTICIPANT", help="such as claude, codex@high or deepseek")
     sub.add_argument("--panel", metavar="NAME", help="a panel from the configuration")
     sub.add_argument(
-        "--role", default="draft", metavar="NAME", help="draft (default), locate, review, adversarial or advisor"
+        "--role",
+        default="draft",
+        metavar="NAME",
+        help="draft (default), locate, review, adversarial, answer or advisor",
     )
     source = sub.add_mutually_exclusive_group()
     source.add_argument("--task", metavar="TEXT", help="start a run with this task")
@@ -97,9 +101,69 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--timeout", metavar="SECONDS", help="for each run of a command (default: 600)")
     sub.add_argument("--detach", action="store_true", help="go on in the background, and exit 4")
 
-    sub = command("judge", "Rank the drafts, as unnamed pairs in both orders.", "--rank --by codex", calls=True)
-    sub.add_argument("--rank", action="store_true", required=True, help="a pair whose winner flips is a tie")
-    sub.add_argument("--by", metavar="PARTICIPANT", help="default: the panel's judge, else one who wrote neither")
+    sub = command("judge", "Fuse the run's answers into one, or rank them.", "--by codex", calls=True)
+    sub.add_argument("--by", metavar="PARTICIPANT", help="default: the panel's judge, else a member")
+    source = sub.add_mutually_exclusive_group()
+    source.add_argument("--template", metavar="NAME", help=_TEMPLATE)
+    source.add_argument("--rank", action="store_true", help="compare unnamed pairs in both orders; a flip is a tie")
+
+    def panel_options(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument("--panel", metavar="NAME", help="a panel from the configuration (default: your roster)")
+        sub.add_argument(
+            "-m",
+            "--member",
+            action="append",
+            default=[],
+            metavar="PARTICIPANT",
+            help="in place of the panel's; repeatable",
+        )
+        sub.add_argument(
+            "--by", "--judge", metavar="PARTICIPANT", help="default: the panel's judge, else the first member"
+        )
+        sub.add_argument("--template", metavar="NAME", help=_TEMPLATE)
+        sub.add_argument("--web-search", action="store_true", help="for the members who have it")
+
+    sub = command(
+        "ask", "Ask a panel, and stream one fused answer.", '"Why does this leak?" --file pool.py -v', calls=True
+    )
+    sub.add_argument("question", nargs="?", metavar="QUESTION", help="whatever is piped in is added to it")
+    sub.add_argument("--prompt", metavar="FILE", help="read the question from a file")
+    sub.add_argument("--file", action="append", default=[], metavar="PATH", help="include this file whole; repeatable")
+    panel_options(sub)
+    sub.add_argument("--quorum", type=int, metavar="N", help="once N have answered, wait only --grace for the rest")
+    sub.add_argument("--grace", type=float, metavar="SECONDS", help="default: 5")
+    sub.add_argument("--cache", action="store_true", help="reuse the answer to the same question, panel and tree")
+    sub.add_argument("--no-repo", action="store_true", help="show participants an empty folder, not this repo")
+    sub.add_argument("-v", "--verbose", action="store_true", help="also show each answer, its time, tokens and cost")
+
+    sub = command("serve", "Serve the panels as OpenAI-compatible models.", "--port 8000", run=False, calls=True)
+    sub.set_defaults(dir=None)
+    sub.add_argument("--host", default="127.0.0.1", help="any but loopback needs FUSION_SERVER_API_KEY")
+    sub.add_argument("--port", type=int, default=8000, metavar="N", help="default: 8000; 0 takes a free one")
+    sub.add_argument("--max-concurrent", type=int, default=128, metavar="N", help="fusions at once (default: 128)")
+    sub.add_argument("--cache", action="store_true", help="keep answers on disk, and reuse them")
+
+    sub = command(
+        "eval", "Measure whether fusion beats one model.", "gsm8k --panel budget --limit 200", run=False, calls=True
+    )
+    sub.add_argument(
+        "dataset", metavar="DATASET", help="a file or folder; or gsm8k, humaneval, mmlu or gpqa from its hub"
+    )
+    panel_options(sub)
+    sub.add_argument("--limit", type=int, metavar="N", help="a seeded sample of the items")
+    sub.add_argument("--seed", type=int, default=0, help="for the sample and every shuffle (default: 0)")
+    sub.add_argument("--samples", type=int, metavar="N", help="also fuse N samples of the best member")
+    sub.add_argument("--grader", metavar="NAME", help="for every item: a built-in one, or FILE.py:FUNCTION")
+    sub.add_argument("--grade-by", metavar="PARTICIPANT", help="for the `model` grader; from outside the panel")
+    sub.add_argument("--trust-graders", action="store_true", help="run the Python functions that the items name")
+    sub.add_argument("--concurrency", type=int, default=4, metavar="N", help="items at once (default: 4)")
+    sub.add_argument(
+        "--run", metavar="DIR", help="where it is saved and resumed (default: one for each dataset and panel)"
+    )
+    sub.add_argument("--prepare", metavar="FILE", help="only write the items as JSONL")
+    sub.add_argument("--dry-run", action="store_true", help="say how many calls it would make, and make none")
+    for cap in ("calls", "seconds", "dollars"):
+        sub.add_argument(f"--max-{cap}", metavar="N", help=f"cap each item's {cap}")
 
     sub = command("collect", "Gather the run's answers in aggregate.md.", "--blind")
     sub.add_argument("--blind", action="store_true", help="hide who wrote what")
@@ -145,8 +209,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     attestation.take_key()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # With `.` on PATH, a repo could supply its own `git` or `claude`.
-    os.environ["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
+    os.environ["PATH"] = files.safe_path()
     try:
         if "FUSION_PARTICIPANT" in os.environ:
             raise FusionError(NESTED)

@@ -35,15 +35,16 @@ class Config:
     sandbox: Json = field(default_factory=dict)
 
 
-def load(repo: Path, timeout: str | None = None) -> Config:
-    merged = _read(Path(__file__).with_name("defaults.yaml"))
+def user_file() -> Path:
     named = os.environ.get("FUSION_CONFIG")
-    user_file = (
-        Path(named).expanduser() if named else files.user_dir("XDG_CONFIG_HOME", ".config") / "fusion/config.yaml"
-    )
-    if named or user_file.exists():
-        _merge(merged, _read(user_file))
-    if (content := repo_file(repo)) is not None and not (named and user_file.samefile(repo / REPO_FILE)):
+    return Path(named).expanduser() if named else files.user_dir("XDG_CONFIG_HOME", ".config") / "fusion/config.yaml"
+
+
+def load(repo: Path | None, timeout: str | None = None) -> Config:
+    merged, own, named = _read(Path(__file__).with_name("defaults.yaml")), user_file(), os.environ.get("FUSION_CONFIG")
+    if named or own.exists():
+        _merge(merged, _read(own))
+    if repo and (content := repo_file(repo)) is not None and not (named and own.samefile(repo / REPO_FILE)):
         layer = parse(content, repo / REPO_FILE)
         layer = layer if is_trusted(repo, content) else _harmless(layer, merged)
         _merge(merged, layer | ({"timeout_cap": layer["timeout"]} if "timeout" in layer else {}))
@@ -99,7 +100,7 @@ def _harmless(layer: Json, own: Json) -> Json:
         and all(member.keys() == {"name"} for member in panel["members"])
         and safe([member["name"] for member in panel["members"]])
         and safe([panel.get("judge", "claude")])
-        and "template" not in panel
+        and re.fullmatch(r"[\w-]+", panel.get("template", "default"))
     }
     allowed = {
         "roster": safe(layer.get("roster", [])),

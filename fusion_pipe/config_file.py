@@ -16,7 +16,19 @@ from fusion_pipe.files import Json
 from fusion_pipe.providers import CONFIGURED, PROVIDERS
 
 _CHECK_SECONDS = 600
-_ROLES = ("draft", "locate", "cross", "vote", "spike", "review", "adversarial", "rebuttal", "judge", "advisor")
+_ROLES: tuple[str, ...] = (
+    "draft",
+    "locate",
+    "cross",
+    "vote",
+    "spike",
+    "review",
+    "adversarial",
+    "rebuttal",
+    "judge",
+    "advisor",
+)
+_ROLES += ("answer", "grade")
 _RESERVED = {*PROVIDERS, "deepseek", "self"} - {*CONFIGURED}
 
 
@@ -56,6 +68,9 @@ def parse(content: bytes, path: Path) -> Json:
         for key in entry.keys() & {"command", "acp"}:
             if "/" in entry[key][0]:  # not relative to wherever the pipe is started
                 entry[key] = [str(path.parent / os.path.expanduser(entry[key][0])), *entry[key][1:]]
+    for panel in layer.get("panels", {}).values():
+        if re.search(r"(?i)/|\.md$", panel.get("template", "")):
+            panel["template"] = str(path.parent / os.path.expanduser(panel["template"]))
     return layer
 
 
@@ -193,6 +208,8 @@ _PANEL: dict[str, _Check] = {
     "members": _members,
     "judge": _word,
     "template": _word,
+    "quorum": count,
+    "grace": partial(number, zero=True),
     "estimate": partial(number, zero=True),
 }
 BUDGET: dict[str, _Check] = {"calls": count, "seconds": number, "dollars": number}

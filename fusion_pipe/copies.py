@@ -45,14 +45,21 @@ def frozen(run: Run, shared: bool = True) -> Iterator[Path]:
 
 
 @contextmanager
-def throwaway(run: Run, snapshot: Json | None = None) -> Iterator[Path]:
-    home = copies_dir() / f"{run.id}.{os.urandom(4).hex()}"
+def scratch(owner: str | None = None) -> Iterator[Path]:
+    """A private folder. If a kill leaves it behind, the next eviction deletes it."""
+    home = copies_dir() / f"{owner or '0-call'}.{os.urandom(8).hex()}"
     with files.locked(home):
         try:
-            _build(run, snapshot or run.snapshot(), home / "repo")
-            yield home / "repo"
+            yield home
         finally:
             files.remove(home)
+
+
+@contextmanager
+def throwaway(run: Run, snapshot: Json | None = None) -> Iterator[Path]:
+    with scratch(run.id) as home:
+        _build(run, snapshot or run.snapshot(), home / "repo")
+        yield home / "repo"
 
 
 def check(run: Run) -> None:

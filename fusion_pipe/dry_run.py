@@ -6,11 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from fusion_pipe import adapter, admission, budget, copies, files, ledger, report
-from fusion_pipe.calls import Call
+from fusion_pipe.calls import Call, Round, Seat
 from fusion_pipe.config import Config
 from fusion_pipe.errors import DONE
 from fusion_pipe.files import Json
-from fusion_pipe.ledger import Round, Seat
 from fusion_pipe.providers import provider
 from fusion_pipe.redact import MARK, redact
 from fusion_pipe.runs import Run
@@ -71,7 +70,7 @@ def _lines(call: Json) -> list[str]:
     lines = [
         f"{call['name']}: {model}, family {call['family']}; {call['bytes']:,} bytes, about {call['tokens']:,} tokens"
     ]
-    lines.append(f"  {shlex.join(call['argv'])}" if call["argv"] else f"  POST to {call['url'] or call['quota']}")
+    lines.append(f"  {shlex.join(call['argv'])}" if call["argv"] else f"  sent to {call['url'] or call['quota']}")
     lines += [f"  redacted: {place}" for place in call["redacted"]]
     lines += (
         [f"  sees only the prompt, with files: {listed(call['saw'], 10) or 'none'}"] if call["saw"] is not None else []

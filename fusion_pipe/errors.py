@@ -1,6 +1,7 @@
 """Exit codes, and the one exception that reaches the user."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 DONE, FAILED, REFUSED, WRITE_LEAK, RUNNING, INTERRUPTED = 0, 1, 2, 3, 4, 130
 NESTED = "a participant cannot start fusion-pipe. Answer the prompt yourself."
@@ -21,3 +22,16 @@ def unknown(what: str, word: object, known: Iterable[str]) -> FusionError:
     close = difflib.get_close_matches(str(word).lower(), choices, n=1)
     hint = f" Did you mean '{close[0]}'?" if close else ""
     return FusionError(f"unknown {what} '{word}'.{hint} Known: {', '.join(choices) or 'none'}.")
+
+
+@contextmanager
+def needs_extra(name: str) -> Iterator[None]:
+    """Around the imports of an optional part."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise FusionError(f"{error.name} is missing. {extra_remedy(name)}.") from error
+
+
+def extra_remedy(name: str) -> str:
+    return f'Install fusion-pipe with its `{name}` extra, as in: pip install ".[{name}]"'

@@ -27,6 +27,8 @@ REMEDIES = {
     "unable": "Choose another participant for this step.",
     "budget": "Raise the cap with --max-calls, --max-seconds or --max-dollars, if the user agrees.",
     "timeout": "Repeat the command with a larger --timeout.",
+    "late": "The quorum had answered. To wait for it, give a longer --grace.",
+    "bad_action": "The model's tool call does not fit the tools that it was given. Repeat the request.",
     "cancelled": "Repeat the command; only who is missing is called.",
     "runner_died": "The pipe was stopped. Repeat the command; only who is missing is called.",
     "failed": "See the program's output in the run's raw/ folder.",
@@ -52,6 +54,10 @@ _SIGNS = {
     r"fetch failed|error sending request",
     "server": r"(status|code|error|http)\W{1,3}5\d\d\b|server error|overloaded|high demand|service unavailable",
 }
+
+
+def explain(reason: str, detail: str | None) -> str:
+    return f"{reason}{f' ({detail})' if detail else ''}. {REMEDIES.get(reason, '')}"
 
 
 def classify(message: str, default: str = "failed") -> str:

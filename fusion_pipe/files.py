@@ -31,6 +31,11 @@ def state_dir() -> Path:
     return user_dir("XDG_STATE_HOME", ".local/state") / "fusion-pipe"
 
 
+def safe_path() -> str:
+    """With `.` on PATH, a repo could supply its own `git` or `claude`."""
+    return os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
+
+
 def sha256(data: bytes | str) -> str:
     return hashlib.sha256(data.encode(errors="surrogateescape") if isinstance(data, str) else data).hexdigest()
 

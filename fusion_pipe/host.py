@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from fusion_pipe import files
@@ -16,7 +16,7 @@ _MOST_HIDDEN_FILES = 100  # they go into one argument
 def require_able() -> None:
     from fusion_pipe.process import below_a_keeper
 
-    if below_a_keeper():
+    if "FUSION_PARTICIPANT" in os.environ or below_a_keeper():
         raise FusionError(NESTED)
     require_outside_sandbox()
 
@@ -38,7 +38,7 @@ def require_outside_sandbox() -> None:
         ) from error
 
 
-@cache
+@lru_cache(1)
 def guarded_paths(run: Run) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
     """What participants must not read: siblings' drafts and the repo's credentials. And what they must not write."""
     snapshot = run.snapshot()

@@ -1,10 +1,9 @@
 """Writing rounds and their calls into a run. Nothing that was written is ever overwritten."""
 
 import time
-from dataclasses import dataclass, field
 
 from fusion_pipe import budget, coverage, files, replies
-from fusion_pipe.calls import Call, Participant, Reply
+from fusion_pipe.calls import Call, Participant, Reply, Round, Seat
 from fusion_pipe.errors import RUNNING, FusionError
 from fusion_pipe.files import Json
 from fusion_pipe.redact import redact
@@ -12,26 +11,6 @@ from fusion_pipe.runs import Run, now
 from fusion_pipe.text import note, slug, unique
 
 _PINNED = ("family", "model", "effort", "quota", "compound", "timeout", "max_tokens", "context")
-
-
-@dataclass(frozen=True)
-class Seat:
-    participant: Participant
-    prompt: str
-    of: str | None = None  # a draft's author, a finding, a part of a packet, or a pair to compare
-
-
-@dataclass(frozen=True)
-class Round:
-    role: str
-    key: str  # the same key is the same round, whose answers are not bought again
-    seats: list[Seat]
-    facts: Json = field(default_factory=dict)
-    web_search: bool = False
-
-    @property
-    def is_spike(self) -> bool:
-        return self.role == "spike"
 
 
 def name_of(status: Json, role: str, key: str) -> str | None:
@@ -58,7 +37,7 @@ def open_round(run: Run, round_: Round, token: str, caps: Json) -> tuple[str, di
     with run.edit() as status:
         rounds = status["rounds"]
         name = name_of(status, round_.role, round_.key) or unique(round_.role, rounds)
-        for busy in status["running"].values():
+        for busy in (playing for runner, playing in status["running"].items() if runner != token):
             if busy == name or not (round_.is_spike or rounds[busy]["role"] == "spike"):
                 raise FusionError(f"{busy} is still running. Wait with `status --wait`, or `cancel` it.", RUNNING)
         seats = unanswered(status, round_)
@@ -79,7 +58,7 @@ def open_round(run: Run, round_: Round, token: str, caps: Json) -> tuple[str, di
             kept["asked"].append(stem)
             kept["calls"].append(_new_call(stem, seat.participant, seat.of) | {"called": seat not in skipped})
         if paid:
-            status.setdefault("spans", {})[token] = [time.time()]
+            status.setdefault("spans", {}).setdefault(token, [time.time()])
         status["latest"] = sorted({name, *(status["latest"] if status["running"] else ())})
         status["running"][token] = name
     return name, pending
@@ -118,7 +97,7 @@ def close_call(run: Run, name: str, stem: str, reply: Reply) -> None:
         attempts = [call for call in round_["calls"] if call["seat"] == stem]
         call: Json = attempts[-1]
         if reply.reason is None:
-            call["verdict"] = replies.verdict(reply.text, round_["role"])
+            call["verdict"] = None if "template" in round_ else replies.verdict(reply.text, round_["role"])
             if call["verdict"] == replies.MISSING and call["participant"] != "self":
                 reply.reason = "no_ending"
         raw = f"raw/{name}/{stem}.{len(attempts)}"

@@ -2,6 +2,8 @@
 
 import re
 
+from fusion_pipe.calls import Participant
+
 UNKNOWN = "unknown"
 _FAMILIES = {
     "deepseek": "deepseek",  # first: its distilled models carry other makers' names too
@@ -42,6 +44,16 @@ def same_model(asked: str, observed: str) -> bool:
             lost_version = longer is wanted and rest and re.fullmatch(r"\d\d?", rest[0])
             return not lost_version and not _SMALLER.intersection(rest)
     return False
+
+
+def may_be_one(member: Participant, name: str, maker: str, model: str | None) -> bool:
+    """Whether the member could be that model. A default model that nobody named may well be, so it counts as that."""
+    if member.family != maker:
+        return False
+    if member.model and model:
+        return same_model(member.model, model)
+    same_name = re.split("[:@#]", member.name)[0] == re.split("[:@#]", name)[0]
+    return same_name or (member.family != UNKNOWN and member.kind != "command")
 
 
 def _words(model: str) -> list[str]:

@@ -6,10 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fusion_pipe import briefing, coverage, files, prompts, report, rounds, runs
-from fusion_pipe.calls import Participant
+from fusion_pipe.calls import Participant, Round, Seat
 from fusion_pipe.config import Config
 from fusion_pipe.files import Json
-from fusion_pipe.ledger import Round, Seat
 
 _FILE = "selftest.txt"
 

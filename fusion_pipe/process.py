@@ -5,6 +5,7 @@ Files, because some CLIs drop what a pipe has not drained, and because an answer
 
 import importlib.util
 import os
+import re
 import signal
 import sys
 import time
@@ -16,7 +17,28 @@ import anyio
 from anyio.abc import Process
 
 from fusion_pipe import files, keeper
-from fusion_pipe.calls import MAX_OUTPUT, Output
+from fusion_pipe.calls import MAX_OUTPUT, Launch, Output
+from fusion_pipe.files import safe_path
+from fusion_pipe.redact import CREDENTIAL_VARIABLE
+
+# The host's session and tokens, and what would point git at the user's repo.
+_NEVER_INHERITED = re.compile(
+    r"CLAUDECODE|AI_AGENT|CLAUDE_(PID|PROJECT_DIR|ENV_FILE|EFFORT)|"
+    r"CLAUDE_CODE_(\w*SESSION\w*|ENTRYPOINT|EXECPATH|MESSAGING_\w+|SSE_PORT|OAUTH_\w+|\w+_FILE_DESCRIPTOR)|"
+    r"CODEX_(THREAD_ID|SESSION_ID|VERSION|CI|SANDBOX\w*|API_KEY|ACCESS_TOKEN)|OPENCODE_SERVER_\w+|"
+    r"FUSION_\w*KEY|GIT_(?!SSL_|EXEC_PATH)\w+|OLDPWD"
+)
+
+
+def environment(launch: Launch) -> dict[str, str]:
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not _NEVER_INHERITED.fullmatch(name)
+        and (not CREDENTIAL_VARIABLE.search(name) or re.fullmatch(launch.keys, name))
+    }
+    # Python's caches and git's index refresh would look like write leaks.
+    return {**inherited, "PYTHONDONTWRITEBYTECODE": "1", "GIT_OPTIONAL_LOCKS": "0", "PATH": safe_path(), **launch.env}
 
 
 class Streams:

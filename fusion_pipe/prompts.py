@@ -1,6 +1,6 @@
 """The prompt templates, which live with the playbook."""
 
-import re
+from functools import cache
 from pathlib import Path
 from string import Template
 
@@ -17,11 +17,14 @@ def roles() -> list[str]:
 
 
 def render(role: str, **slots: str) -> str:
-    return Template((SKILL_DIR / "prompts" / f"{role}.md").read_text("utf-8")).substitute(slots)
+    return _template(role).substitute(slots)
+
+
+@cache
+def _template(role: str) -> Template:
+    return Template((SKILL_DIR / "prompts" / f"{role}.md").read_text("utf-8"))
 
 
 def unsigned(run: Run, status: Json, call: Json) -> str:
     """An answer without what would tell a reader who wrote it."""
-    # Some CLIs cite absolute paths and some do not, which is a signature too.
-    text = re.sub(rf"/[^\s`'\"(]{{0,300}}/{re.escape(status['id'])}(\.\w+)?/repo/", "", run.answer(call))
-    return anonymous(text, [*status["roster"], *filter(None, [call.get("stand_in")])])
+    return anonymous(run.answer(call), [*status["roster"], *filter(None, [call.get("stand_in")])])

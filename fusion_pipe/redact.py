@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
+from typing import Any
 
 from fusion_pipe import attestation
 
@@ -72,16 +74,27 @@ _NAMED = re.compile(
 )
 
 
-def redact(text: str, environment: Mapping[str, str] = os.environ) -> tuple[str, int]:
+def redact(text: str, secrets: list[str] | None = None) -> tuple[str, int]:
     """The text without its credentials, and how many there were."""
     total = 0
-    for shape in (*_SHAPES, _NAMED):
+    for shape in (*_SHAPES, _NAMED) if text else ():
         text, found = shape.subn(_mask, text)
         total += found
-    for value in sorted(_secret_values({**environment, **attestation.secrets()}), key=len, reverse=True):
+    for value in secret_values() if secrets is None else secrets:
         total += text.count(value)
         text = text.replace(value, MARK)
     return text, total
+
+
+def redact_json(value: Any, secrets: list[str] | None = None) -> Any:
+    if not value:
+        return value
+    secrets = secret_values() if secrets is None else secrets
+    if isinstance(value, dict):
+        return {key: redact_json(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [redact_json(item, secrets) for item in value]
+    return redact(value, secrets)[0] if isinstance(value, str) else value
 
 
 def _mask(match: re.Match[str]) -> str:
@@ -89,7 +102,14 @@ def _mask(match: re.Match[str]) -> str:
     return match.string[match.start() : start] + MARK + match.string[end : match.end()]
 
 
-def _secret_values(environment: Mapping[str, str]) -> set[str]:
-    """A short value or a plain word would match ordinary text, and a path is no secret."""
-    values = (value for name, value in environment.items() if CREDENTIAL_VARIABLE.search(name))
-    return {value for value in values if len(value) >= (16 if value.isalpha() else 10) and not value.startswith("/")}
+def secret_values(also: Mapping[str, str] = {}) -> list[str]:
+    """Longest first. A short value or a plain word would match ordinary text, and a path is no secret."""
+    sources = (os.environ, also, attestation.secrets())
+    values = {source[name] for source in sources for name in source if _is_credential(name)}
+    kept = (value for value in values if len(value) >= (16 if value.isalpha() else 10) and not value.startswith("/"))
+    return sorted(kept, key=len, reverse=True)
+
+
+@cache
+def _is_credential(variable: str) -> bool:
+    return bool(CREDENTIAL_VARIABLE.search(variable))

@@ -5,18 +5,22 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from fusion_pipe.failures import classify
+
 ENDINGS = {
     "cross": ("VERDICT", ("verified", "issues-found", "blocked")),
     "spike": ("VERDICT", ("confirmed", "refuted", "inconclusive")),
     "vote": ("VOTE", ("accept", "object", "abstain")),
     "rebuttal": ("VERDICT", ("stands", "withdrawn", "blocked")),
     "judge": ("WINNER", ("first", "second", "tie")),
+    "grade": ("GRADE", ("correct", "incorrect")),
 }
 REVIEW_ROLES = ("review", "adversarial")
+FREE_ROLES = ("answer", "judge")  # any text may be the answer, since the user's question sets its form
 ENDINGS["selftest"] = ENDINGS["spike"]
 MISSING = "missing"
 
-_YES = ("accept", "verified", "confirmed")
+_YES = ("accept", "verified", "confirmed", "correct")
 _HEDGE = re.compile(r"\b(if|unless|provided|once|after|but|except|only|pending|assuming|conditional\w*|subject)\b|\?")
 _CONDITION = re.compile(r"would accept if\s*:\s*(?!n/?a\b|none\b|nothing\b|not applicable|already|as is)\w")
 _BLOCK = re.compile(r"^[ \t]*\{(?=\s*[\"'])", re.M)
@@ -77,7 +81,7 @@ def _value(said: str, values: tuple[str, ...]) -> str:
     return MISSING
 
 
-def _after_thoughts(text: str) -> str:
+def after_thoughts(text: str) -> str:
     """Some servers leave a reasoning model's thoughts in front of its answer."""
     return text.partition("</think>")[2] if text.lstrip().startswith("<think>") else text
 
@@ -85,7 +89,7 @@ def _after_thoughts(text: str) -> str:
 def _own_lines(text: str, code: tuple[str, ...] = ()) -> Iterator[str]:
     """Lines outside block quotes, a reasoning model's thoughts, and code blocks in any language but `code`."""
     fence, wanted = "", True
-    for line in _after_thoughts(text).split("\n"):
+    for line in after_thoughts(text).split("\n"):
         mark = _FENCE.match(line)
         if fence and mark and mark[1].startswith(fence) and not mark[2].strip():
             fence, wanted = "", True
@@ -119,14 +123,16 @@ _ERROR_TEXT = re.compile(
 )
 
 
-def non_answer(text: str) -> str | None:
-    """Why a reply that its program called a success is none."""
-    text = _after_thoughts(text)
-    if not any(character.isalnum() for character in text):
+def non_answer(text: str, free: bool = False) -> str | None:
+    """Why a reply that its program called a success is none. A `free` one may be "[]", or quote an error."""
+    text = after_thoughts(text).strip()
+    if not (text if free else any(character.isalnum() for character in text)):
         return "empty"
     if len(text) < 1000 and _ERROR_TEXT.match(text) and not re.search('VOTE|VERDICT|WINNER|"findings"', text):
-        return "error_text"
-    if len(text) < 300 and _INTENT.search(re.split(r"(?<=[.!?])\s+|\n", text.strip())[-1]):
+        return "error_text" if not free or classify(text) != "failed" or re.match(r"(?i)api ?error", text) else None
+    if len(text) < 300 and _INTENT.search((sentences := re.split(r"(?<=[.!?])\s+|\n", text))[-1]):
+        if free:
+            return "narration" if all(map(_INTENT.match, sentences)) and not re.search(r"[:=] ?\w", text) else None
         return None if re.search(r"VOTE|VERDICT|WINNER|findings|^\s*(\d+[.)]|#)", text, re.M | re.I) else "narration"
     return None
 
@@ -137,6 +143,8 @@ _MAKERS = "anthropic|openai|google|deepseek|xai|alibaba"
 
 def anonymous(text: str, names: Iterable[str]) -> str:
     """Hide an author's mentions of itself. Other mentions stay: the task may be about these very tools."""
+    if "/repo/" in text:  # some CLIs cite the copy by its absolute path and some do not, which is a signature too
+        text = re.sub(r"/[^\s`'\"(]{0,300}/\d{19}-[0-9a-f]{16}(\.\w+)?/repo/", "", text)
     known = "|".join(re.escape(name) for name in sorted({*names, *_MODELS}, key=len, reverse=True))
     name = rf"(?:(?:{_MAKERS})(?:'s)? )?(?:{known})(?:[- ](?:code|opus|sonnet|haiku|fable|v?\d[\w.-]*(?<!\.)))*(?!\w)"
     for pattern in (

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fusion_pipe import budget, coverage, files
 from fusion_pipe.errors import DONE, FAILED, RUNNING, WRITE_LEAK
-from fusion_pipe.failures import REMEDIES
+from fusion_pipe.failures import explain
 from fusion_pipe.files import Json
 from fusion_pipe.replies import REVIEW_ROLES
 from fusion_pipe.runs import Run
@@ -48,7 +48,9 @@ def show(run: Run, as_json: bool, names: list[str] | None = None) -> int:
     )
     if running:
         return RUNNING
-    failed = any(call["status"] != "ok" for _, call in calls) or any(status["rounds"][n].get("failed") for n in names)
+    failed = any(call["status"] != "ok" and call["reason"] != "late" for _, call in calls) or any(
+        status["rounds"][n].get("failed") for n in names
+    )
     return WRITE_LEAK if status["write_leak"] else FAILED if failed else DONE
 
 
@@ -90,9 +92,8 @@ def plan_changed(run: Run, status: Json) -> bool:
 
 
 def failure(call: Json) -> str:
-    detail = f" ({call['detail']})" if call["detail"] else ""
     kept = f" Its text is in {call['partial']}." if call["partial"] else ""
-    return f"{call['reason']}{detail}. {REMEDIES.get(call['reason'], '')}{kept}"
+    return explain(call["reason"], call["detail"]) + kept
 
 
 def who(call: Json) -> str:

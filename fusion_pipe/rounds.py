@@ -6,16 +6,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import anyio
 
-from fusion_pipe import adapter, admission, budget, copies, files, ledger
-from fusion_pipe.calls import Call, Participant, Pool, Reply
+from fusion_pipe import adapter, admission, budget, copies, coverage, files, ledger, seating
+from fusion_pipe.calls import Call, Participant, Pool, Reply, Round
 from fusion_pipe.config import Config
 from fusion_pipe.drift import refresh_drift
 from fusion_pipe.errors import RUNNING, FusionError
-from fusion_pipe.ledger import Round, Seat
 from fusion_pipe.providers import provider
 from fusion_pipe.runs import Run, abandon
 from fusion_pipe.text import note
@@ -30,11 +29,11 @@ def play(run: Run, round_: Round, config: Config, announce: Step | None = None, 
     admission.admit(seats, round_, config)
     admission.warn(seats, round_)
     with runner(run) as token:
-        name, pending = ledger.open_round(run, round_, token, config.budget)
-        if pending and announce:
+        table = Table(run, round_, config, token)
+        if table.pending and announce:
             detach(run, announce)
-        if pending:
-            _Table(run, round_, config, name, token, pending).play()
+        if table.pending:
+            table.play()
         if after:
             after()
         refresh_drift(run)
@@ -75,41 +74,53 @@ def detach(run: Run, announce: Step) -> None:
     os.close(ready)
 
 
-@dataclass
-class _Table:
-    """A round while it is being played."""
+class Table:
+    """A round while it is being played. Making one opens the round in the run."""
 
-    run: Run
-    round: Round
-    config: Config
-    name: str
-    token: str
-    pending: dict[str, Seat]  # by the name of the seat's file
-    interrupted: bool = False
-    errors: list[Exception] = field(default_factory=list)
-    held: ExitStack = field(default_factory=ExitStack)
-    pool: Pool = field(default_factory=Pool)
+    def __init__(self, run: Run, round_: Round, config: Config, token: str) -> None:
+        self.run, self.round, self.config, self.token = run, round_, config, token
+        self.name, self.pending = ledger.open_round(run, round_, token, config.budget)  # by the seat's file name
+        self.interrupted, self.errors, self.held = False, list[Exception](), ExitStack()
 
     def play(self) -> None:
-        status = self.run.load()
+        async def in_pool() -> None:
+            async with self.pool:
+                await self.call_all()
+
+        with self.laid(Pool()):
+            anyio.run(in_pool)
+
+    @contextmanager
+    def laid(self, pool: Pool) -> Iterator[None]:
+        """With the copies built and the prompts stored, ready for `call_all`."""
+        status, self.pool = self.run.load(), pool
         self.deadline = time.monotonic() + budget.seconds_left(status, self.config.budget)
-        self.skipped = {
-            call["seat"]
-            for call in status["rounds"][self.name]["calls"]
-            if not call.get("called", True) and call["status"] == "running"
-        }
+        calls = coverage.calls_of(status["rounds"][self.name])
+        self.skipped = {call["seat"] for call in calls if call["status"] == "running" and not call["called"]}
+        self.answered = len(calls) - len(self.pending)
         note(f"{self.name}: calling {self._waiting()}")
         with self.held:
             self.copy = self.held.enter_context((copies.throwaway if self.round.is_spike else copies.frozen)(self.run))
-            placed = {stem: self._place(stem, seat.participant) for stem, seat in self.pending.items()}
-            ledger.note_prompts(self.run, self.name, placed)
-            anyio.run(self._call_all, {stem: call for stem, (call, _) in placed.items()})
+            self.placed = {stem: self._place(stem, seat.participant) for stem, seat in self.pending.items()}
+            ledger.note_prompts(self.run, self.name, self.placed)
+            yield
         with suppress(OSError):
             self.run.work.rmdir()
         if self.errors:
             raise self.errors[0]
         if self.interrupted:
             raise KeyboardInterrupt
+
+    async def call_all(self) -> None:
+        async with anyio.create_task_group() as watchers:
+            everyone = anyio.CancelScope()
+            watchers.start_soon(self._watch_signals, everyone)
+            watchers.start_soon(self._watch_run, everyone)
+            with everyone:
+                await seating.together(self.round, [*self.pending], self._fill_seat, self.answered)
+            watchers.cancel_scope.cancel()
+        for stem in () if self.interrupted else self.pending:
+            self._end(stem, self.placed[stem][0], seating.late(self.round))
 
     def _waiting(self) -> str:
         return ", ".join(seat.participant.name for seat in self.pending.values())
@@ -118,51 +129,40 @@ class _Table:
         prompt, copy = self.pending[stem].prompt, self.copy
         if provider(member.kind).own_copy or (self.round.is_spike and member is not self.pending[stem].participant):
             copy = self.held.enter_context(copies.throwaway(self.run))
-        call, saw = admission.placed(admission.call_for(member, prompt, self.round, self.config), self.run, copy)
+        call = admission.call_for(member, prompt, self.round, self.config, self.pool)
+        call, saw = admission.placed(call, self.run, copy)
         work = self.run.work / files.digest([self.name, stem, prompt, member.name, member.model])[:16]
-        return replace(call, work=work, pool=self.pool), saw
+        return replace(call, work=work), saw
 
-    async def _call_all(self, calls: dict[str, Call]) -> None:
-        async with self.pool, anyio.create_task_group() as watchers:
-            everyone = anyio.CancelScope()
-            watchers.start_soon(self._watch_signals, everyone)
-            watchers.start_soon(self._watch_run, everyone)
-            with everyone:
-                async with anyio.create_task_group() as callers:
-                    for stem, call in calls.items():
-                        callers.start_soon(self._fill_seat, stem, call)
-            watchers.cancel_scope.cancel()
-
-    async def _fill_seat(self, stem: str, call: Call) -> None:
+    async def _fill_seat(self, stem: str) -> Reply:
         try:
-            reply = await self._call(stem, call, stem in self.skipped)
-            backup = call.participant.backup  # never for an unclear reply, which may have been a no
-            if (
-                reply.reason not in (None, "no_ending")
-                and backup
-                and not adapter.refusal(replace(call, participant=backup))
-                and ledger.open_backup(self.run, self.name, stem, backup, self.config.budget)
-            ):
-                placed = self._place(stem, backup)
-                ledger.note_prompts(self.run, self.name, {stem: placed})
-                await self._call(stem, placed[0])
+            reply = await self._call(stem, stem in self.skipped)
+            backup = seating.backup_for(self.placed[stem][0], reply)
+            if backup and ledger.open_backup(self.run, self.name, stem, backup, self.config.budget):
+                self.placed[stem] = self._place(stem, backup)
+                ledger.note_prompts(self.run, self.name, {stem: self.placed[stem]})
+                reply = await self._call(stem)
         except Exception as error:  # the others are paid for too, so they go on
             self.errors.append(error)
+            reply = Reply(reason="failed")
         del self.pending[stem]
+        return reply
 
-    async def _call(self, stem: str, call: Call, skip: bool = False) -> Reply:
-        left = self.deadline - time.monotonic()
+    async def _call(self, stem: str, skip: bool = False) -> Reply:
+        call = self.placed[stem][0]
         if skip:
             reply = Reply(reason="quota", detail=f"not called: {call.participant.quota} ran out earlier", called=False)
         else:
-            reply = await adapter._run(replace(call, timeout=min(call.timeout, left)))
-        if reply.reason == "timeout" and left < call.timeout:
-            reply.failed("budget", "the run's seconds ran out")
+            reply = await seating.within(self.deadline - time.monotonic(), call, adapter._run)
+        self._end(stem, call, reply)
+        return reply
+
+    def _end(self, stem: str, call: Call, reply: Reply) -> None:
         ledger.close_call(self.run, self.name, stem, reply)
         files.remove(call.work)
-        took = f" in {reply.seconds:.0f} s" if reply.seconds is not None else ""
-        note(f"{self.name}: {call.participant.name} {reply.reason or 'answered'}{took}")
-        return reply
+        if not (call.on_text and reply.text):  # or this would land in the middle of the answer's last line
+            took = f" in {reply.seconds:.0f} s" if reply.seconds is not None else ""
+            note(f"{self.name}: {call.participant.name} {reply.reason or 'answered'}{took}")
 
     async def _watch_signals(self, everyone: anyio.CancelScope) -> None:
         numbers = [signal.SIGINT, signal.SIGTERM]
@@ -179,7 +179,7 @@ class _Table:
             with suppress(OSError):
                 os.utime(folder)  # if we are killed, this says until when the run's seconds were counting
             await anyio.sleep(0.1)
-            if time.monotonic() > began + beats * _HEARTBEAT:
+            if time.monotonic() > began + beats * _HEARTBEAT and not self.round.on_text:
                 note(f"{self.name}: {beats} min, waiting for {self._waiting()}")
                 beats += 1
         self.interrupted = True

@@ -12,10 +12,11 @@ ENDINGS = {"cross": "VERDICT: verified", "vote": "VOTE: accept", "spike": "VERDI
 ENDINGS |= {"review": '{"findings": []}', "challenge": "VERDICT: verified", "rebuttal": "VERDICT: stands"}
 JOBS = {"check a draft": "cross", "vote on a plan": "vote", "test one hypothesis": "spike"}
 JOBS |= {"review this": "review", "try to refute": "challenge", "weigh a": "rebuttal", "compare two": "judge"}
+JOBS |= {"write one answer": "fuse", "grade an": "grade", "answer the": "answer"}
 
 stage, name = sys.argv[1:3]
 prompt = sys.stdin.buffer.read().decode()
-role = next((role for job, role in JOBS.items() if f"\n# Your job: {job}" in prompt), "draft")
+role = next((role for job, role in JOBS.items() if f"\n# Your job: {job}" in f"\n{prompt}"), "draft")
 
 
 def answer(text=None):

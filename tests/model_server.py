@@ -10,6 +10,7 @@ from a Request to a step. A step is a dict:
     headers    extra response headers
     model      the model that claims to answer
     delay      seconds before the reply
+    pieces     for Chat Completions and Messages: the text in these parts, the last only once `server.go` is set
     cut        after the first event, "stall" or "eof"
     raw        (status, content type, body): the whole response, as it is
 """
@@ -78,6 +79,8 @@ def messages_events(step, model, n):
         blocks.append((call, {"type": "input_json_delta", "partial_json": json.dumps(arguments)}))
     for index, (block, delta) in enumerate(blocks):
         yield {"type": "content_block_start", "index": index, "content_block": block}
+        for piece in step.get("pieces", [""])[:-1]:
+            yield {"type": "content_block_delta", "index": index, "delta": delta | {"text": piece}}
         yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
     stop = "max_tokens" if step.get("truncated") else "tool_use" if "tool" in step else "end_turn"
@@ -112,6 +115,8 @@ def chat_events(step, model, n):
     finish = "length" if step.get("truncated") else "tool_calls" if "tool" in step else "stop"
     head = {"id": f"chat_{n}", "object": "chat.completion.chunk", "created": 0, "model": model}
     usage = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
+    for piece in step.get("pieces", [""])[:-1]:
+        yield {**head, "choices": [{"index": 0, "delta": {"content": piece}, "finish_reason": None}]}
     yield {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
     yield {**head, "choices": [{"index": 0, "delta": {}, "finish_reason": finish}], "usage": usage}
 
@@ -166,7 +171,10 @@ class Handler(BaseHTTPRequestHandler):
             self.begin(*step["raw"][:2], step.get("headers", {}))
             return self.wfile.write(step["raw"][2].encode())
         self.begin(200, "text/event-stream", step.get("headers", {}))
+        step = step | ({"text": step["pieces"][-1]} if "pieces" in step else {})
         for event in PROTOCOLS[api](step, step.get("model", request.body["model"]), n):
+            if "pieces" in step and json.dumps(step["text"]) in json.dumps(event):
+                self.server.go.wait(60)
             name = f"event: {event['type']}\n" if "type" in event else ""
             self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
             if "cut" in step:
@@ -185,7 +193,7 @@ class ModelServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.script, self.requests, self.pages = script, [], {}
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.lock, self.closing = threading.Lock(), threading.Event()
+        self.lock, self.closing, self.go = threading.Lock(), threading.Event(), threading.Event()
 
     def next_step(self, request):
         if self.aside and self.aside in request.text:
@@ -201,5 +209,6 @@ class ModelServer(ThreadingHTTPServer):
 
     def __exit__(self, *_):
         self.closing.set()
+        self.go.set()
         self.shutdown()
         self.server_close()

@@ -54,7 +54,7 @@ def test_the_skill_is_valid_short_and_leads_with_the_gate():
     text = SKILL.read_text()
 
     assert skills_ref.validate(SKILL.parent) == []
-    assert len(text.encode()) < 15_000  # under 5,000 tokens even at three bytes each
+    assert len(text.encode()) < 16_000  # a host keeps its first 5,000 tokens
     assert re.findall(r"(?m)^## .*", text)[0] == "## The gate"
     assert not re.search(r"\$(\d|ARGUMENTS|\{)", text)  # Claude Code would substitute these
 

@@ -1,5 +1,6 @@
 """A real, tiny model: through `local:`, and behind a server that we did not write. `.ci/run` downloads it."""
 
+import json
 import socket
 import subprocess
 import sys
@@ -38,6 +39,25 @@ def test_local(world):
 
     too_long = write(world.top / "long.md", "many words " * 4000)
     assert "its context is 8,192" in world.pipe("fan", f"local:{MODEL}", "--prompt", too_long, code=2).stderr
+
+
+def test_a_local_model_is_loaded_once_and_dies_with_the_pipe(world):
+    world.env |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    world.configure(panels={"real": {"members": [{"name": f"local:{MODEL}", "max_tokens": 2}] * 2}})
+    rows = (json.dumps({"prompt": f"Count to {n}.", "target": n, "grader": "numeric"}) for n in range(500))
+    data, calls, workers = write(world.top / "d.jsonl", "\n".join(rows)), world.top / "eval/calls.jsonl", set()
+    process = world.start("eval", data, "--panel", "real", "--run", calls.parent)
+
+    def six_answered():
+        workers.update(other.pid for other in world.processes() if other.memory_info().rss > 400e6)
+        return calls.exists() and calls.read_text().count('"truncated"') >= 6
+
+    until(six_answered, seconds=180)
+    process.kill()
+    process.communicate()
+
+    assert len(workers) == 1
+    until(lambda: not world.processes())
 
 
 def test_transformers_serve(world):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusion_pipe.redact import CREDENTIAL_FILE, MARK, redact
+from fusion_pipe.redact import CREDENTIAL_FILE, MARK, redact, secret_values
 from tests.credentials import BEGIN, BODY, END, KEY, PEM, SHAPES
 
 keys = st.sampled_from(sorted(SHAPES)).flatmap(
@@ -18,14 +18,14 @@ prose = st.text("abc xyz,é\n(", max_size=30)
 
 @given(prose, st.sampled_from([" ", "\n", "=", '"', "`", ":", "\\n", "é"]), keys, st.sampled_from(" \n\"',;)"), prose)
 def test_a_key_goes_and_its_surroundings_stay(before, opening, key, closing, after):
-    assert redact(before + opening + key + closing + after, {}) == (before + opening + MARK + closing + after, 1)
+    assert redact(before + opening + key + closing + after, []) == (before + opening + MARK + closing + after, 1)
 
 
 @given(st.lists(st.one_of(keys, prose, st.sampled_from([PEM, BEGIN, END, "://a:b@c", "token=", BODY]))))
 def test_redacting_twice_changes_nothing(parts):
-    once = redact(" ".join(parts), {})[0]
+    once = redact(" ".join(parts), [])[0]
 
-    assert redact(once, {}) == (once, 0)
+    assert redact(once, []) == (once, 0)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_redacting_twice_changes_nothing(parts):
     ],
 )
 def test_shapes(text, expected):
-    assert redact(text, {}) == (expected, 1)
+    assert redact(text, []) == (expected, 1)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_shapes(text, expected):
     ],
 )
 def test_ordinary_text_is_left_alone(text):
-    assert redact(text, {}) == (text, 0)
+    assert redact(text, []) == (text, 0)
 
 
 def test_large_real_code_is_left_alone():
@@ -73,7 +73,7 @@ def test_large_real_code_is_left_alone():
     sources = [path for package in ("asyncio", "email", "http", "urllib") for path in (library / package).rglob("*.py")]
 
     assert len(sources) > 50
-    assert [path.name for path in sources if redact(path.read_text("utf-8"), {})[1]] == []
+    assert [path.name for path in sources if redact(path.read_text("utf-8"), [])[1]] == []
 
 
 def test_values_of_credential_variables_go_whatever_their_shape():
@@ -84,7 +84,7 @@ def test_values_of_credential_variables_go_whatever_their_shape():
         "A_TOKEN": "true",
     }
 
-    assert redact("plain-words-99 plain-path-999 1000000000 true", environment) == (
+    assert redact("plain-words-99 plain-path-999 1000000000 true", secret_values(environment)) == (
         f"{MARK} plain-path-999 1000000000 true",
         1,
     )
@@ -94,7 +94,7 @@ def test_values_of_credential_variables_go_whatever_their_shape():
 def test_a_megabyte_of_near_misses_gets_through(unit):
     text = unit * (1_000_000 // len(unit))
 
-    assert redact(text, {}) == (text, 0)
+    assert redact(text, []) == (text, 0)
 
 
 def test_credential_files_by_name():

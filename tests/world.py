@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -78,6 +79,22 @@ class World:
         assert "Traceback" not in stderr, stderr
         assert code is None or process.returncode == code, f"exit {process.returncode}\n{stdout}\n{stderr}"
         return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+
+    @contextmanager
+    def serving(self, *args):
+        """Yields the URL of a running `serve`."""
+        server = self.start("serve", "--port", 0, "--json", *args)
+        try:
+            yield json.loads(server.stdout.readline() or server.stderr.read())["url"]
+        finally:
+            server.terminate()
+            self.server_log = server.communicate(timeout=30)[1]
+        assert "Traceback" not in self.server_log, self.server_log
+
+    def endpoints(self, server, *names):
+        """Participants behind the scripted server. Each one's model has its name."""
+        own = {name: {"url": f"{server.url}/v1", "model": name, "family": name} for name in names}
+        self.configure(participants=self.settings["participants"] | own)
 
     def fan(self, *names, task="Add a greeting", code=0, **options):
         """Returns the run's folder."""

@@ -1,11 +1,13 @@
 """One module for each command, with a `main(args)` that returns the exit code. Here: the arguments that they share."""
 
+import os
 from argparse import Namespace
 from pathlib import Path
 
 from fusion_pipe import files, runs
 from fusion_pipe.errors import FusionError
 from fusion_pipe.git import repo_root
+from fusion_pipe.redact import CREDENTIAL_FILE
 from fusion_pipe.runs import Run
 
 
@@ -37,3 +39,14 @@ def text_of(what: str, given: str | None, file: str | None) -> str:
     if not text.strip():
         raise FusionError(f"{file} is empty. Write the {what} in it." if file else f"no {what} was given. See --help.")
     return text
+
+
+def named_file(name: str, folder: Path, repo: Path) -> tuple[str, str]:
+    path = Path(os.path.abspath(folder.resolve() / name if os.path.lexists(folder / name) else name))
+    target = path.resolve()
+    if CREDENTIAL_FILE.search(str(path)) or CREDENTIAL_FILE.search(str(target)):
+        raise FusionError(f"{name} is a credential file by its name. Put what is needed of it in the task.")
+    if path.is_relative_to(repo) and not target.is_relative_to(repo):
+        raise FusionError(f"{name} is a link that leads outside the repo. If you mean that file, name it directly.")
+    label = path.relative_to(repo) if path.is_relative_to(repo) else path
+    return str(label), files.decode(files.read_input(path), name)

@@ -4,17 +4,26 @@ from argparse import Namespace
 from dataclasses import replace
 
 from fusion_pipe import coverage, ledger, report, rounds
+from fusion_pipe.calls import Round
 from fusion_pipe.config import Config
 from fusion_pipe.config_file import BUDGET
 from fusion_pipe.errors import RUNNING, FusionError
 from fusion_pipe.files import Json
-from fusion_pipe.ledger import Round
 from fusion_pipe.runs import Run
 
 
 def caps_of(args: Namespace) -> Json:
     given = {cap: getattr(args, f"max_{cap}") for cap in BUDGET}
     return {cap: BUDGET[cap](value, f"--max-{cap}") for cap, value in given.items() if value is not None}
+
+
+def capped(run: Run, config: Config, args: Namespace) -> Config:
+    """Caps that are given as flags hold for the rest of the run."""
+    caps = run.load().get("budget", {}) | caps_of(args)
+    if caps_of(args) and not args.dry_run:
+        with run.edit() as status:
+            status["budget"] = caps
+    return replace(config, budget=config.budget | caps)
 
 
 def drafts_of(status: Json, command: str) -> tuple[str, dict[str, Json]]:
@@ -36,14 +45,10 @@ def play(run: Run, round_: Round, config: Config, args: Namespace, after: rounds
         name = ledger.name_of(run.load(), round_.role, round_.key)
         return report.show(run, args.json, [name] if name else [])
 
-    caps = run.load().get("budget", {}) | caps_of(args)
-    config = replace(config, budget=config.budget | caps)
+    config = capped(run, config, args)
     if args.dry_run:
         from fusion_pipe import dry_run
 
         return dry_run.show(run, round_, config, args.json)
-    if caps_of(args):  # they hold for the rest of the run
-        with run.edit() as status:
-            status["budget"] = caps
     rounds.play(run, round_, config, show if args.detach else None, after)
     return show()

@@ -2,12 +2,11 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from fusion_pipe import briefing, config, files, report, runs
-from fusion_pipe.commands import folder_of, repo_of, text_of
+from fusion_pipe import briefing, config, report, runs
+from fusion_pipe.commands import folder_of, named_file, repo_of, text_of
 from fusion_pipe.drift import refresh_drift
 from fusion_pipe.errors import DONE, FusionError
 from fusion_pipe.files import Json
-from fusion_pipe.redact import CREDENTIAL_FILE
 from fusion_pipe.review import UNSETTLED, bar, changes, packet
 from fusion_pipe.review.packet import Subject
 from fusion_pipe.runs import Run
@@ -16,11 +15,11 @@ from fusion_pipe.text import counted, listed, note
 
 def main(args: Namespace) -> int:
     repo = runs.at(args.run).repo if runs.exists(args.run) else repo_of(args)
-    named = dict(_named_file(name, Path(args.dir), repo) for name in args.file)
+    named = dict(named_file(name, Path(args.dir), repo) for name in args.file)
     settings, earlier = config.load(repo), _earlier(args.after) if args.after else {}
     subject = _subject(args, repo, settings, earlier)
     for name in earlier.get("review", {}).get("artifacts", ()):
-        named |= dict([_named_file(name, repo, repo)]) if os.path.exists(repo / name) else {}
+        named |= dict([named_file(name, repo, repo)]) if os.path.exists(repo / name) else {}
     implied = (subject or named) and args.task is None and not args.prompt
     task = (
         earlier.get("review", {}).get("task", "Review this work.")
@@ -95,14 +94,3 @@ def _carry(run: Run, earlier: Json, settings: config.Config) -> None:
         evidence.collect(run, settings, [], proven)
     for line in [*run.load()["rounds"].get("check", {}).get("report", []), *findings.summary(run.load())]:
         note(line)
-
-
-def _named_file(name: str, folder: Path, repo: Path) -> tuple[str, str]:
-    path = Path(os.path.abspath(folder.resolve() / name if os.path.lexists(folder / name) else name))
-    target = path.resolve()
-    if CREDENTIAL_FILE.search(str(path)) or CREDENTIAL_FILE.search(str(target)):
-        raise FusionError(f"{name} is a credential file by its name. Put what is needed of it in the task.")
-    if path.is_relative_to(repo) and not target.is_relative_to(repo):
-        raise FusionError(f"{name} is a link that leads outside the repo. If you mean that file, name it directly.")
-    label = path.relative_to(repo) if path.is_relative_to(repo) else path
-    return str(label), files.decode(files.read_input(path), name)

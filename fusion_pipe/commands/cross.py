@@ -3,10 +3,10 @@ from argparse import Namespace
 from itertools import permutations
 
 from fusion_pipe import config, coverage, files, prompts, roster
+from fusion_pipe.calls import Round, Seat
 from fusion_pipe.commands import own_run_of
 from fusion_pipe.commands._playing import drafts_of, play
 from fusion_pipe.errors import FusionError
-from fusion_pipe.ledger import Round, Seat
 from fusion_pipe.replies import REVIEW_ROLES
 from fusion_pipe.runs import Run
 from fusion_pipe.text import fenced

@@ -1,20 +1,18 @@
 import re
 from argparse import Namespace
 from functools import partial
-from itertools import islice
-from pathlib import Path
 
 from fusion_pipe import admission, briefing, budget, config, coverage, files, prompts, roster, runs
-from fusion_pipe.calls import Participant
+from fusion_pipe.calls import Participant, Round, Seat
 from fusion_pipe.commands import folder_of, own_run_of, repo_of, text_of
 from fusion_pipe.commands._playing import caps_of, play
 from fusion_pipe.errors import FusionError, unknown
-from fusion_pipe.ledger import Round, Seat
+from fusion_pipe.files import Json
 from fusion_pipe.replies import REVIEW_ROLES
 from fusion_pipe.runs import Run
 from fusion_pipe.text import note
 
-_NOT_ROLES = {"cross", "vote", "spike", "selftest", "challenge", "rebuttal", "rank", "judge", "check"}
+_NOT_ROLES = {"cross", "vote", "spike", "selftest", "challenge", "rebuttal", "rank", "judge", "check", "grade"}
 _NOT_ROLES |= {"spikes", "raw", "prompts", "plans", "receipts", "checks", "artifacts"}  # a run's other folders
 
 
@@ -33,7 +31,9 @@ def main(args: Namespace) -> int:
         assert run
         return _fan(run, given, members, settings, args)
     request = briefing.Request(given, folder_of(args, repo), verbatim=bool(args.prompt))
-    run = run or (None if args.run else _unfinished(repo, request, args.role, members, args.detach))
+    if not run and not args.run:
+        names = [member.name for member in members]
+        run = briefing.unfinished(repo, request, names, partial(_lacks_answers, args.role), args.detach)
     if args.dry_run and not (run and run.load()["brief"]["key"] == request.key):
         with briefing.scratch_run(request, repo, settings) as run:
             return _fan(run, given, members, settings, args)
@@ -83,26 +83,12 @@ def _fan(run: Run, given: str | None, members: list[Participant], settings: conf
     return play(run, round_, settings, args, after)
 
 
+def _lacks_answers(role: str, run: Run, status: Json) -> bool:
+    return [*coverage.latest_rounds(status)] == [role] and status["coverage"]["ok"] < len(status["roster"])
+
+
 def _check_role(role: str, templated: bool) -> None:
     if templated and role not in (known := set(prompts.roles()) - _NOT_ROLES):
         raise unknown("role", role, known)
     if role in _NOT_ROLES or not re.fullmatch(r"[a-z]([\w-]{0,30}[a-z_])?\d*", role):
         raise FusionError(f"'{role}' cannot name a role. Use another lower-case word.")
-
-
-def _unfinished(
-    repo: Path, request: briefing.Request, role: str, members: list[Participant], detached: bool
-) -> Run | None:
-    """The run that this very command left without all its answers, so that repeating it buys none twice."""
-    for run in islice(runs.own_runs(repo), 50):
-        status = run.load()
-        if status["brief"]["key"] == request.key and {*status["roster"]} == {member.name for member in members}:
-            ended = status["write_leak"] or (run.path / "receipt.json").exists()
-            if ended or [*coverage.latest_rounds(status)] != [role] or status["coverage"]["ok"] == len(members):
-                return None
-            if status["running"] and not detached:
-                note(f"The same task is running in {run.path}. This is a second run of it; `cancel` stops either.")
-                return None
-            note(f"Going on with the unfinished run {run.path}. For a fresh one, give --run a new folder.")
-            return run
-    return None

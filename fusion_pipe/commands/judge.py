@@ -2,11 +2,14 @@ from argparse import Namespace
 from itertools import combinations
 
 from fusion_pipe import config, coverage, files, ledger, prompts, roster
-from fusion_pipe.calls import Participant
+from fusion_pipe.answer import fusing
+from fusion_pipe.answer.panel import template
+from fusion_pipe.answer.question import Question
+from fusion_pipe.answer.results import Answer
+from fusion_pipe.calls import Participant, Round, Seat
 from fusion_pipe.commands import own_run_of
 from fusion_pipe.commands._playing import drafts_of, play
 from fusion_pipe.files import Json
-from fusion_pipe.ledger import Round, Seat
 from fusion_pipe.review import bar
 from fusion_pipe.runs import Run
 from fusion_pipe.text import fenced, note
@@ -16,10 +19,23 @@ def main(args: Namespace) -> int:
     run = own_run_of(args)
     settings, status = config.load(run.repo, args.timeout), run.load()
     source, drafts = drafts_of(status, "judge")
-    named = args.by or settings.panels.get(status["rounds"][source].get("panel"), {}).get("judge")
+    panel = settings.panels.get(status["rounds"][source].get("panel"), {})
+    named = args.by or panel.get("judge")
     judges = [roster.participant(named, settings)] if named and named not in status["roster"] else None
-    judges = judges or roster.pinned(status["roster"], settings, [named] if named else sorted(drafts))
+    judges = judges or roster.pinned(
+        status["roster"], settings, [named] if named else [n for n in status["roster"] if n in drafts]
+    )
     judges = bar.without_author(judges, status.get("review", {}).get("author"))
+    if args.rank:
+        round_ = _ranking(run, status, drafts, judges)
+        return play(run, round_, settings, args, after=lambda: _rank(run, round_, drafts))
+    answers = [Answer(name, run.answer(call), "ok", stand_in=call.get("stand_in")) for name, call in drafts.items()]
+    chosen = template(args.template or panel.get("template", "default"))
+    round_ = fusing.judging(Question(run.brief(status)), answers, judges[0], chosen, status["seed"])
+    return play(run, round_, settings, args)
+
+
+def _ranking(run: Run, status: Json, drafts: dict[str, Json], judges: list[Participant]) -> Round:
     texts = {name: fenced(prompts.unsigned(run, status, call)) for name, call in drafts.items()}
     brief, seats, pairs = run.brief(status), [], {}
     for pair in combinations(sorted(drafts), 2):
@@ -30,13 +46,8 @@ def main(args: Namespace) -> int:
             seats.append(Seat(judge, prompts.render("rank", brief=brief, first=texts[first], second=texts[second]), of))
     if partial := sorted({seat.participant.name for seat in seats if seat.participant.name in pairs[seat.of or ""]}):
         note(f"{', '.join(partial)} will judge a draft of its own, unnamed. --by names someone else.")
-    round_ = Round(
-        "judge",
-        files.digest([[seat.participant.name, seat.prompt] for seat in seats]),
-        seats,
-        {"aside": True, "pairs": pairs},
-    )
-    return play(run, round_, settings, args, after=lambda: _rank(run, round_, drafts))
+    key = files.digest([[seat.participant.name, seat.prompt] for seat in seats])
+    return Round("judge", key, seats, {"aside": True, "pairs": pairs})
 
 
 def _outsider(judges: list[Participant], pair: tuple[str, ...], pinned: Json) -> Participant:

@@ -1,11 +1,10 @@
 from argparse import Namespace
 
 from fusion_pipe import admission, config, files, ledger, prompts, report, roster, rounds
-from fusion_pipe.calls import Participant, Reply
+from fusion_pipe.calls import Participant, Reply, Round, Seat
 from fusion_pipe.commands import own_run_of, text_of
 from fusion_pipe.commands._playing import play
 from fusion_pipe.errors import FusionError
-from fusion_pipe.ledger import Round, Seat
 from fusion_pipe.redact import redact
 from fusion_pipe.runs import Run
 from fusion_pipe.text import fenced, plain

@@ -4,11 +4,11 @@ from itertools import takewhile
 from pathlib import Path
 
 from fusion_pipe import config, coverage, files, ledger, plans, prompts, roster
+from fusion_pipe.calls import Round, Seat
 from fusion_pipe.commands import own_run_of
 from fusion_pipe.commands._playing import play
 from fusion_pipe.errors import FusionError, unknown
 from fusion_pipe.files import Json
-from fusion_pipe.ledger import Round, Seat
 from fusion_pipe.runs import Run
 from fusion_pipe.text import fenced
 

@@ -47,6 +47,7 @@ class Provider:
     # Either a program to launch and read...
     launch: Callable[[Call], Launch] | None = None  # read-only, or confined if `call.write`
     read: Callable[[Output, Participant], Reply | None] = _unknown  # the outcome, as soon as the output settles it
+    so_far: Callable[[Output, Call], str] = lambda *_: ""  # the answer until now, if it prints that as it goes
     # ...or a request to make. It fills in the reply as it goes, so that a deadline keeps what came.
     request: Callable[[Call, Reply], Awaitable[None]] | None = None
 
@@ -57,6 +58,7 @@ class Provider:
     default_model: Callable[[], str | None] = _unknown  # what the user's own settings choose
     quota: Callable[[Participant], str | None] = _unknown  # the account that it draws on, if not the kind's only one
 
+    chats: bool = False  # it takes a call's `chat`, with turns and tools, in place of the prompt
     efforts: tuple[str, ...] = ()
     options: tuple[str, ...] = ()  # which of "max_tokens" and "web_search" it honours
     spikes: bool = False

@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 
 from fusion_pipe.calls import Call, Launch, Reply
+from fusion_pipe.errors import extra_remedy
 from fusion_pipe.providers import EFFORTS, Provider, basics, sandbox
 
 
 def _refusal(call: Call) -> Reply | None:
     if not importlib.util.find_spec("acp"):
-        return Reply(reason="not_installed", detail='it needs the extra: pip install ".[acp]" in the checkout')
+        return Reply(reason="not_installed", detail=extra_remedy("acp"))
     return None
 
 

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fusion_pipe import files, models
-from fusion_pipe.calls import Output, Participant, Reply
+from fusion_pipe.calls import Call, Output, Participant, Reply
 from fusion_pipe.errors import FusionError
 from fusion_pipe.failures import classify
+
+_NARRATION = 300  # characters
 
 
 def ask(*argv: str) -> str | None:
@@ -59,13 +61,18 @@ def check_model(reply: Reply, participant: Participant, asked: str | None = None
     return reply
 
 
+def unless_narration(text: str, call: Call) -> str:
+    """An agent that has tools says a line or two before it uses one. Only what goes on for longer is its answer."""
+    return "" if (call.reads or call.web_search) and len(text) <= _NARRATION else text
+
+
 def read_worker(output: Output, participant: Participant) -> Reply | None:
     """Our own workers print pieces of text, and then the rest of the reply."""
     text = earlier = ""
     for event in output.events():
         if event["type"] == "tool":
             # A line before a tool is narration. Paragraphs may be the answer, with a last tool and a sign-off to come.
-            earlier, text = earlier + f"{text}\n\n" * (len(text) > 300 or "\n" in text.strip()), ""
+            earlier, text = earlier + f"{text}\n\n" * (len(text) > _NARRATION or "\n" in text.strip()), ""
         text += event.get("text", "")
         if event["type"] == "reply":
             reply = Reply(earlier + text if text.strip() else "", **event["reply"])

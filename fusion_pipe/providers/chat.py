@@ -24,20 +24,19 @@ _LONGEST_WAIT = 120  # seconds; being told to wait longer is a spent quota
 
 async def session(call: Call) -> aiohttp.ClientSession:
     """One for all the calls of a round. Not `trust_env`, which would also send the logins in ~/.netrc."""
-    if call.pool.session is None:
+    if aiohttp not in call.pool.shared:
         connector, endless = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(sock_connect=30)
-        call.pool.session = aiohttp.ClientSession(
-            connector=connector, timeout=endless, cookie_jar=aiohttp.DummyCookieJar()
-        )
-        call.pool.push_async_callback(call.pool.session.close)
-    shared: aiohttp.ClientSession = call.pool.session
+        opened = aiohttp.ClientSession(connector=connector, timeout=endless, cookie_jar=aiohttp.DummyCookieJar())
+        call.pool.shared[aiohttp] = await call.pool.enter_async_context(opened)
+    shared: aiohttp.ClientSession = call.pool.shared[aiohttp]
     return shared
 
 
 async def complete(call: Call, reply: Reply, base: str, key: str | None, extra: Json) -> None:
     participant, parts = call.participant, urlsplit(base)
     body: Json = {"model": participant.model, "messages": [{"role": "user", "content": call.prompt}], "stream": True}
-    body |= {"stream_options": {"include_usage": True}} | extra
+    body |= {"stream_options": {"include_usage": True}} | extra | (call.chat or {})
+    body["tools"] = [*(extra.get("tools") or []), *(call.chat or {}).get("tools", [])] or None
     try:
         async with (await session(call)).post(
             parts._replace(
@@ -48,7 +47,7 @@ async def complete(call: Call, reply: Reply, base: str, key: str | None, extra: 
             proxy=_proxy(base),
             allow_redirects=False,  # the key and the prompt go to this endpoint and no other
         ) as response:
-            await (_read(response, reply) if response.status == 200 else _refused(response, reply))
+            await (_read(response, reply, call) if response.status == 200 else _refused(response, reply))
     except aiohttp.ClientConnectorError as error:
         reply.failed("connection", str(error))
     except (aiohttp.ClientError, TimeoutError) as error:
@@ -97,8 +96,8 @@ def _fail(reply: Reply, error: object, status: int | None) -> None:
     reply.failed("quota" if spent else reason, f"{status or 'error'}: {message}")
 
 
-async def _read(response: aiohttp.ClientResponse, reply: Reply) -> None:
-    pieces, sources, finish = [], dict[str, None](), None
+async def _read(response: aiohttp.ClientResponse, reply: Reply, call: Call) -> None:
+    pieces, sources, finish, actions = [], dict[str, None](), None, list[Json]()
     # Once the answer is whole only its usage is to come, which is not worth a long wait or a failure.
     with anyio.CancelScope() as rest:
         try:
@@ -110,6 +109,9 @@ async def _read(response: aiohttp.ClientResponse, reply: Reply) -> None:
                 _count(event.get("usage") or {}, reply)
                 message = choice.get("delta") or choice.get("message") or {}
                 pieces.append(_text(message.get("content")))
+                if call.on_text:
+                    call.on_text(pieces[-1])
+                actions += message.get("tool_calls") or []
                 cited = (note["url_citation"] for note in message.get("annotations") or [] if "url_citation" in note)
                 sources |= {source["url"]: None for source in cited}
                 if not finish and (finish := choice.get("finish_reason") or ("stop" if "message" in choice else None)):
@@ -120,8 +122,22 @@ async def _read(response: aiohttp.ClientResponse, reply: Reply) -> None:
         finally:
             reply.text = "".join(pieces)
             reply.text += "\n\nSources:\n" + "".join(f"- {url}\n" for url in sources) if sources and reply.text else ""
-    if finish not in ("stop", "eos", "end_turn") and not reply.reason:
+    reply.action = _first_action(actions) if "tools" in (call.chat or {}) else None
+    if finish not in ("stop", "eos", "end_turn", *["tool_calls"] * bool(reply.action)) and not reply.reason:
         reply.failed("truncated" if finish in (None, "length") else "failed", f"the finish reason is {finish}")
+
+
+def _first_action(parts: list[Json]) -> Json | None:
+    """A stream gives a tool call in parts. Some servers number every call 0, and only a new id starts the next."""
+    own: list[Json] = []
+    for part in parts:
+        if part.get("index") == parts[0].get("index"):
+            if part.get("id") and part["id"] != parts[0].get("id"):
+                break
+            own.append(part.get("function") or {})
+    given = [function.get("arguments") or "" for function in own]
+    arguments = "".join(piece if isinstance(piece, str) else json.dumps(piece) for piece in given)
+    return {"name": own[0].get("name"), "arguments": arguments or "{}"} if own else None
 
 
 def _count(usage: Json, reply: Reply) -> None:

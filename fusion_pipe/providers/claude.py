@@ -89,8 +89,9 @@ def _launch(call: Call) -> Launch:
             "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in secrets if name.isidentifier()]},
         }
     else:
-        argv += ["--tools", "Read,Grep,Glob" + ",WebSearch" * call.web_search, "--permission-mode", "dontAsk"]
-        argv += ["--allowedTools", "WebSearch"] * call.web_search
+        tools = ["Read", "Grep", "Glob"] * call.reads + ["WebSearch"] * call.web_search
+        argv += ["--tools", ",".join(tools), "--permission-mode", "dontAsk"]
+        argv += ["--allowedTools", "WebSearch"] * call.web_search + ["--include-partial-messages"] * bool(call.on_text)
     if participant.max_tokens:
         env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(participant.max_tokens)
     if settings:
@@ -109,6 +110,7 @@ def _launch(call: Call) -> Launch:
 PROVIDER = Provider(
     _launch,
     claude_events.read,
+    claude_events.so_far,
     cli=Cli(
         "claude", "2.1.358", "npm install -g @anthropic-ai/claude-code", "claude auth login", _account, _sandbox_problem
     ),

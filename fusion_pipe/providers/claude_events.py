@@ -3,7 +3,7 @@
 import json
 import re
 
-from fusion_pipe.calls import Output, Participant, Reply
+from fusion_pipe.calls import Call, Output, Participant, Reply
 from fusion_pipe.failures import classify
 from fusion_pipe.files import Json
 from fusion_pipe.providers import basics
@@ -31,6 +31,14 @@ def read(output: Output, participant: Participant) -> Reply | None:
         elif kind == "result":
             return _finish(reply, event, output, continued, participant, asked)
     return None if output.exit is None else reply.failed("failed")
+
+
+def so_far(output: Output, call: Call) -> str:
+    pieces: list[str] = []
+    for event in (wrapped["event"] for wrapped in output.events("stream_event")):
+        pieces = [] if event.get("type") == "message_start" else pieces
+        pieces.append(event.get("delta", {}).get("text", ""))
+    return basics.unless_narration("".join(pieces), call)
 
 
 def _known(model: str | None) -> str | None:

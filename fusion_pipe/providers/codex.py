@@ -36,6 +36,7 @@ _LOCKED_DOWN = {
     "analytics.enabled": False,
 }
 _DISABLED = ("plugins", "apps", "hooks", "unbounded_connection_retries")
+_FILE_TOOLS = ("shell_tool", "view_image")
 _REROUTE = re.compile(r"model rerouted: (\S+) -> (\S+)")
 
 
@@ -83,7 +84,7 @@ def _launch(call: Call) -> Launch:
     }
     argv = ["codex", "exec", "--json", "--ephemeral", "--ignore-user-config", "--ignore-rules", "--skip-git-repo-check"]
     argv += [word for key, value in config.items() for word in ("-c", f"{key}={_toml(value)}")]
-    argv += [word for feature in _DISABLED for word in ("--disable", feature)]
+    argv += [word for feature in _DISABLED + _FILE_TOOLS * (not call.reads) for word in ("--disable", feature)]
     return Launch([*argv, *(["-m", participant.model] if participant.model else []), "-"], env, keys)
 
 

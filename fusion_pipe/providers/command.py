@@ -1,5 +1,7 @@
 """A program from the configuration: the prompt on stdin, the answer on stdout. It is not confined."""
 
+import codecs
+
 from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
 from fusion_pipe.providers import Provider
 
@@ -14,4 +16,8 @@ def _read(output: Output, participant: Participant) -> Reply | None:
     return Reply(output.stdout.decode("utf-8-sig", errors="replace"), "failed" if output.exit else None)
 
 
-PROVIDER = Provider(_launch, _read, spikes=True)
+def _so_far(output: Output, call: Call) -> str:
+    return codecs.getincrementaldecoder("utf-8-sig")("replace").decode(bytes(output.stdout))
+
+
+PROVIDER = Provider(_launch, _read, _so_far, spikes=True)

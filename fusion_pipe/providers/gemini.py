@@ -62,7 +62,7 @@ def _launch(call: Call) -> Launch:
     for name in _LOGIN_FILES:  # links, so that a refreshed login is kept
         if (_home() / name).exists() and not (home / ".gemini" / name).exists():
             (home / ".gemini" / name).symlink_to((_home() / name).resolve())
-    tools = _READ_TOOLS + _WRITE_TOOLS * call.write + ["google_web_search"] * call.web_search
+    tools = _READ_TOOLS * call.reads + _WRITE_TOOLS * call.write + ["google_web_search"] * call.web_search
     files.write(home / "policy.toml", _POLICY.format(tools=json.dumps(tools)))
     # The flag passes the start-up gate, and the variable keeps the repo's settings unloaded.
     env = {"GEMINI_CLI_TRUST_WORKSPACE": "false", "GEMINI_CLI_NO_RELAUNCH": "1", "GEMINI_CLI_HOME": str(home)}

@@ -39,6 +39,7 @@ def _launch(call: Call) -> Launch:
     argv += ["--output-format", "streaming-messages-json", "--permission-mode", "dontAsk", "--no-subagents"]
     argv += ["--tools", "read_file,grep,list_dir" + ",web_search" * call.web_search, "--deny", "MCPTool"]
     argv += ["--disallowed-tools", "search_tool,use_tool", *([] if call.web_search else ["--disable-web-search"])]
+    argv += [] if call.reads else ["--deny", "Read"]
     for path in sandbox.denied(call):
         argv += [word for tail in ("", "/**") for word in ("--deny", f"Read({path}{tail})")]
     argv += ["-m", participant.model] if participant.model else []

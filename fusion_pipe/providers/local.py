@@ -1,12 +1,22 @@
-"""A Hugging Face model on this machine, through transformers."""
+"""A Hugging Face model on this machine, through transformers. It stays loaded for as long as its pool is open."""
 
 import importlib.util
 import json
+import os
 import sys
+import tempfile
+import time
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from fusion_pipe.calls import Call, Launch, Participant, Reply
+import anyio
+from anyio.abc import Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from fusion_pipe import keeper, process
+from fusion_pipe.calls import MAX_OUTPUT, Call, Launch, Participant, Reply
+from fusion_pipe.errors import extra_remedy
 from fusion_pipe.providers import Provider, basics
 
 _MAX_REPLY = 2048  # tokens
@@ -14,7 +24,7 @@ _MAX_REPLY = 2048  # tokens
 
 def _refusal(call: Call) -> Reply | None:
     if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
-        return Reply(reason="not_installed", detail='it needs the extra: pip install ".[local]" in the checkout')
+        return Reply(reason="not_installed", detail=extra_remedy("local"))
     return None
 
 
@@ -32,19 +42,68 @@ def _context(participant: Participant) -> int | None:
     return config.get("text_config", config).get("max_position_embeddings") or None
 
 
-def _launch(call: Call) -> Launch:
-    worker, participant = Path(__file__).with_name("local_worker.py"), call.participant
-    # Not in the repo, where a folder could pose as the model or as a library. Spinning threads starve siblings.
-    argv = [sys.executable, "-P", str(worker), participant.model or "", str(participant.max_tokens or _MAX_REPLY)]
-    return Launch(argv, {"OMP_WAIT_POLICY": "PASSIVE"}, keys=r"(HF|HUGGING_FACE)_\w+", cwd=call.work)
+class _Worker:
+    """One process that holds one model, and takes one prompt at a time. It exits when its stdin closes."""
+
+    def __init__(self, model: str) -> None:
+        self.model, self.turn = model, anyio.Lock()
+        self.process: Process | None = None
+
+    async def ask(self, call: Call, reply: Reply) -> None:
+        async with self.turn:
+            began = time.monotonic()
+            try:
+                await self._exchange(self.process or await self._start(), call, reply)
+            except (anyio.IncompleteRead, anyio.BrokenResourceError, ConnectionError):
+                self.log.seek(0)
+                reply.stderr = self.log.read().decode(errors="replace")
+                reply.failed("failed", reply.stderr.strip().rpartition("\n")[2] or "the model's process was killed")
+                await self.stop()
+            except BaseException:  # it would go on writing this reply into the next
+                await self.stop()
+                raise
+            reply.seconds = time.monotonic() - began
+
+    async def _start(self) -> Process:
+        # Not in the repo, where a folder could pose as the model or as a library. Spinning threads starve siblings.
+        argv = [sys.executable, "-P", str(Path(__file__).with_name("local_worker.py")), self.model]
+        env = process.environment(
+            Launch(argv, {"OMP_WAIT_POLICY": "PASSIVE", keeper.MARKER: "1"}, r"(HF|HUGGING_FACE)_\w+")
+        )
+        self.log = tempfile.TemporaryFile()  # noqa: SIM115
+        with anyio.CancelScope(shield=True):
+            self.process = started = await anyio.open_process(
+                argv, stderr=self.log, cwd=os.sep, env=env, start_new_session=True
+            )
+        assert started.stdout
+        self.lines = BufferedByteReceiveStream(started.stdout)
+        return started
+
+    async def _exchange(self, worker: Process, call: Call, reply: Reply) -> None:
+        assert worker.stdin
+        await worker.stdin.send(f"{json.dumps([call.prompt, call.participant.max_tokens or _MAX_REPLY])}\n".encode())
+        while isinstance(event := json.loads(await self.lines.receive_until(b"\n", MAX_OUTPUT)), str):
+            reply.text += event
+            if call.on_text:
+                call.on_text(event)
+        vars(reply).update(event)
+
+    async def stop(self) -> None:
+        if worker := self.process:
+            self.process = None
+            with anyio.CancelScope(shield=True), suppress(ProcessLookupError), self.log:
+                worker.kill()
+                await worker.aclose()
+
+
+async def _request(call: Call, reply: Reply) -> None:
+    key = (_Worker, call.participant.model)
+    if key not in call.pool.shared:
+        call.pool.shared[key] = _Worker(call.participant.model or "")
+        call.pool.push_async_callback(call.pool.shared[key].stop)
+    await call.pool.shared[key].ask(call, reply)
 
 
 PROVIDER = Provider(
-    _launch,
-    basics.read_worker,
-    refusal=_refusal,
-    options=("max_tokens",),
-    inline=4096,
-    max_prompt=500_000,
-    context=_context,
+    request=_request, refusal=_refusal, options=("max_tokens",), inline=4096, max_prompt=500_000, context=_context
 )

@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from functools import cache
+import time
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from fusion_pipe.calls import Call, Participant, Reply
@@ -11,6 +12,7 @@ from fusion_pipe.files import Json
 from fusion_pipe.providers import Provider
 
 _SMALLEST_CONTEXT = 2048
+_FRESH_SECONDS = 10
 _REMEDY = "start Ollama with a larger OLLAMA_CONTEXT_LENGTH"
 
 
@@ -37,7 +39,14 @@ def _listed(page: str = "ps") -> list[Json] | None:
         return []
 
 
-_loaded_at_first = cache(_listed)
+def _loaded_lately() -> list[Json] | None:
+    """Asked once for a round, and again by a server that runs for days."""
+    return _loaded_in(int(time.monotonic() / _FRESH_SECONDS))
+
+
+@lru_cache(1)
+def _loaded_in(period: int) -> list[Json] | None:
+    return _listed()
 
 
 def _context_of(participant: Participant, loaded: list[Json] | None) -> int | None:
@@ -46,9 +55,7 @@ def _context_of(participant: Participant, loaded: list[Json] | None) -> int | No
 
 
 def _refusal(call: Call) -> Reply | None:
-    return (
-        Reply(reason="connection", detail=f"no Ollama is running at {_base()}") if _loaded_at_first() is None else None
-    )
+    return Reply(reason="connection", detail=f"no Ollama is running at {_base()}") if _loaded_lately() is None else None
 
 
 def _not_pulled(participant: Participant) -> str | None:
@@ -79,8 +86,9 @@ PROVIDER = Provider(
     request=_request,
     refusal=_refusal,
     obstacle=_not_pulled,
+    chats=True,
     efforts=("none", "low", "medium", "high"),
     options=("max_tokens",),
     inline=4096,
-    context=lambda participant: _context_of(participant, _loaded_at_first()),
+    context=lambda participant: _context_of(participant, _loaded_lately()),
 )

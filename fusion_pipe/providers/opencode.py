@@ -100,7 +100,7 @@ def _sandbox(call: Call) -> list[str]:
 
 def _config(call: Call) -> Json:
     # The last matching rule wins, and the user's permissions lose only to an agent's own.
-    permission: Json = {"*": "deny"} | dict.fromkeys(_READ_TOOLS, "allow")
+    permission: Json = {"*": "deny"} | dict.fromkeys(_READ_TOOLS * call.reads, "allow")
     config = dict(_settings()[-1])
     if call.write:
         permission |= {"edit": "allow", "bash": "allow", "external_directory": "deny"}
@@ -108,6 +108,7 @@ def _config(call: Call) -> Json:
     else:
         permission["external_directory"] = {"*": "deny", f"{call.repo}/*": "allow"}
     role = f"You are a software engineer. The repository is {call.repo}. Give every tool an absolute path in it."
+    role = role if call.reads else "You are a helpful assistant."
     return config | {
         "snapshot": False,
         "share": "disabled",

@@ -27,5 +27,5 @@ async def _request(call: Call, reply: Reply) -> None:
 
 
 PROVIDER = Provider(
-    request=_request, refusal=_refusal, efforts=EFFORTS, options=("max_tokens", "web_search"), inline=32_768
+    request=_request, refusal=_refusal, chats=True, efforts=EFFORTS, options=("max_tokens", "web_search"), inline=32_768
 )

@@ -41,6 +41,7 @@ PROVIDER = Provider(
     refusal=_refusal,
     quota=_quota,
     obstacle=_unreachable,
+    chats=True,
     efforts=EFFORTS,
     options=("max_tokens",),
     inline=8192,

@@ -53,13 +53,7 @@ def author(name: str, config: Config) -> Json:
 
 
 def wrote(member: Participant, writer: Json | None) -> bool:
-    """A default model that nobody named may well be the author's, so it counts as that."""
-    if not writer or member.family != writer["family"]:
-        return False
-    if member.model and writer["model"]:
-        return models.same_model(member.model, writer["model"])
-    same_name = re.split("[:@#]", member.name)[0] == re.split("[:@#]", writer["name"])[0]
-    return same_name or (member.family != models.UNKNOWN and member.kind != "command")
+    return writer is not None and models.may_be_one(member, writer["name"], writer["family"], writer["model"])
 
 
 def without_author(members: list[Participant], writer: Json | None) -> list[Participant]:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from fusion_pipe import config, ledger, rounds
+from fusion_pipe.calls import Round
 from fusion_pipe.config import Config
 from fusion_pipe.files import Json
-from fusion_pipe.ledger import Round
 from fusion_pipe.review import NOT_RUN, checks, findings, jail, packet, proofs
 from fusion_pipe.review.trials import Bench
 from fusion_pipe.runs import Run

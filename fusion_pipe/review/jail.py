@@ -12,6 +12,7 @@ from fusion_pipe.providers import sandbox
 from fusion_pipe.redact import CREDENTIAL_VARIABLE
 
 MAX_PROCESSES, MAX_FILE = 512, 1 << 30
+NO_REPO: Json = {"left_out": {}, "layers": {"": {"objects": None}}}  # the snapshot of a plain folder
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix", "/snap", "/sys")
 _HOME_TOOLS = (".local/lib", ".local/pipx", ".local/share/pipx", ".local/share/uv", ".rustup", "go/pkg/mod")
 _PASSED = re.compile(

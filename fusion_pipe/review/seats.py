@@ -5,9 +5,8 @@ import random
 from collections import Counter
 
 from fusion_pipe import adapter, coverage, prompts
-from fusion_pipe.calls import Participant
+from fusion_pipe.calls import Participant, Seat
 from fusion_pipe.files import Json
-from fusion_pipe.ledger import Seat
 from fusion_pipe.replies import anonymous
 from fusion_pipe.review import DISMISSED, bar, findings, packet
 from fusion_pipe.runs import Run

@@ -1,22 +1,19 @@
 """One run of a trusted command on a throwaway copy of one revision."""
 
 import re
-import subprocess
-import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
-import psutil
 
-from fusion_pipe import copies, files, process
+from fusion_pipe import copies, files
 from fusion_pipe.config import Config
-from fusion_pipe.errors import FusionError
+from fusion_pipe.errors import INTERRUPTED, FusionError
 from fusion_pipe.files import Json
 from fusion_pipe.git import private_git
 from fusion_pipe.redact import redact
 from fusion_pipe.review import jail
+from fusion_pipe.review.execution import execute
 from fusion_pipe.runs import Run
 from fusion_pipe.text import one_line, plain, unique
 
@@ -67,11 +64,9 @@ class Bench:
             if problem := _prepare(copy, trial):
                 return Outcome(ERROR, problem)
             argv, env = jail.command(trial.argv, copy, self.run.repo, snapshot, self.config)
-            try:
-                code, stopped, output = anyio.run(self._execute, argv, env, copy, trial.timeout)
-            finally:
-                if argv[0] == "docker":  # a container outlives its client
-                    subprocess.run(["docker", "rm", "--force", jail.container(copy)], capture_output=True)
+            code, stopped, output = anyio.run(execute, argv, env, copy, trial.timeout, self.config, self._cancelled)
+            if self._cancelled():
+                raise FusionError("cancelled. Repeat the command to run what is left.", INTERRUPTED)
             output = redact(plain(output.replace(f"{copy}/", "").replace(f"{self.run.repo}/", "")))[0]
         log = f"checks/{unique(trial.label, (path.stem for path in self.run.path.glob('checks/*')))}.txt"
         files.write(self.run.path / log, output)
@@ -90,42 +85,8 @@ class Bench:
         }
         return snapshot | {"layers": layers}
 
-    async def _execute(
-        self, argv: list[str], env: dict[str, str], copy: Path, timeout: float
-    ) -> tuple[int, str | None, str]:
-        work, deadline, stopped = copy.with_name("work"), time.monotonic() + timeout, None
-        files.write(work / "stdin", "")
-        streams = process.Streams(work)
-        async with process.started(argv, env, copy, work) as keeper:
-            while keeper.returncode is None and not stopped:
-                with anyio.move_on_after(0.2):
-                    await keeper.wait()
-                streams.refresh()
-                stopped = "it printed too much" if streams.overflowed else self._excess(keeper.pid)
-                if keeper.returncode is None and time.monotonic() > deadline:
-                    stopped = f"it did not end within {timeout:g} s"
-                if not self.runner.exists() or (self.runner / "cancel").exists():
-                    break
-        if not self.runner.exists() or (self.runner / "cancel").exists():
-            raise FusionError("cancelled. Repeat the command to run what is left.", 130)
-        streams.refresh()
-        output = streams.output
-        return (
-            output.exit or 0,
-            stopped or ("it was killed" if output.exit is None else None),
-            output.stdout.decode(errors="replace") + output.errors,
-        )
-
-    def _excess(self, keeper: int) -> str | None:
-        """The kernel's limits hold for each process, so their sum is watched here."""
-        with suppress(psutil.Error):
-            family = psutil.Process(keeper).children(recursive=True)
-            if len(family) > jail.MAX_PROCESSES:
-                return f"it started over {jail.MAX_PROCESSES} processes"
-            used = (member.as_dict(["memory_info"])["memory_info"] for member in family)
-            if sum(info.rss - getattr(info, "shared", 0) for info in used if info) > jail.memory(self.config):
-                return "it used too much memory"
-        return None
+    def _cancelled(self) -> bool:
+        return not self.runner.exists() or (self.runner / "cancel").exists()
 
 
 def _prepare(copy: Path, trial: Trial) -> str | None:

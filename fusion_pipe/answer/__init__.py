@@ -1,0 +1,1 @@
+"""The answer mode: a panel answers one question, and a judge writes one answer. `fusing.fuse` is all of that."""

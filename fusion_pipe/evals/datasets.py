@@ -1,0 +1,117 @@
+"""Reading a dataset: the user's own items, or a benchmark as its makers publish it."""
+
+import csv
+import gzip
+import io
+import json
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fusion_pipe import files
+from fusion_pipe.errors import FusionError
+from fusion_pipe.evals import benchmarks
+from fusion_pipe.files import Json
+from fusion_pipe.text import listed, one_line
+
+MAX_BYTES = 200_000_000
+_KINDS = (".jsonl", ".ndjson", ".json", ".gz", ".csv", ".parquet")
+_FIELDS = ("id", "prompt", "target", "grader", "category")
+
+
+@dataclass(frozen=True)
+class Item:
+    id: str
+    prompt: str
+    target: Any
+    grader: str
+    category: str = ""
+    extra: Json = field(default_factory=dict)  # the row's other keys
+
+    @property
+    def row(self) -> Json:
+        return {key: getattr(self, key) for key in _FIELDS} | self.extra
+
+
+def load(source: str, seed: int, limit: int | None, grader: str | None) -> list[Item]:
+    """A smaller `limit` with the same seed gives a part of the larger one's items, so its calls are reused."""
+    from_hub = source.lower() in benchmarks.HUBS and not Path(source).exists()
+    items: dict[str, Item] = {}
+    for path in [benchmarks.download(source.lower())] if from_hub else _files(Path(source)):
+        for line, row in _rows(path):
+            try:
+                item = _item(row, f"{path.stem}-{line}", seed, grader)
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                raise FusionError(f"{path}, line {line}: {one_line(str(error))}. See docs/eval.md.") from error
+            if items.setdefault(item.id, item) is not item:
+                raise FusionError(f"{path}, line {line}: the id '{item.id}' is used twice. Give each item its own.")
+    if not items:
+        raise FusionError(f"{source} has no items. Write one JSON object a line, with {', '.join(_FIELDS)}.")
+    chosen = {*sorted(items, key=lambda name: files.sha256(f"{seed} {name}"))[:limit]}
+    return [item for item in items.values() if item.id in chosen]
+
+
+def _files(source: Path) -> list[Path]:
+    if not source.exists() and not source.suffix:
+        raise FusionError(f"{source} is neither a file nor a benchmark ({listed(benchmarks.HUBS)}).")
+    return sorted(path for path in source.iterdir() if path.suffix.lower() in _KINDS) if source.is_dir() else [source]
+
+
+def _rows(path: Path) -> Iterator[tuple[int, Any]]:
+    content, line = files.read_input(path, MAX_BYTES), 0
+    try:
+        if path.suffix.lower() == ".parquet":
+            yield from enumerate(benchmarks.parquet_rows(content), 1)
+            return
+        if path.suffix.lower() == ".gz" and len(content := gzip.open(io.BytesIO(content)).read(MAX_BYTES)) == MAX_BYTES:  # noqa: SIM115
+            raise FusionError(f"{path} unpacks to over {MAX_BYTES:,} bytes. Shorten it.")
+        text = files.decode(content, path)
+        if path.suffix.lower() == ".csv":
+            yield from _table(text, path)
+        elif text.lstrip().startswith("["):
+            yield from enumerate(json.loads(text), 1)
+        else:
+            for line, written in enumerate(text.split("\n"), 1):
+                if written.strip():
+                    yield line, json.loads(written)
+    except (ValueError, OSError, EOFError, RecursionError, csv.Error) as error:
+        place = f"{path}, line {line}" if line else path
+        cause = getattr(error, "msg", error)
+        raise FusionError(f"{place} cannot be read: {cause}. JSONL has one JSON object on each line.") from error
+
+
+def _table(text: str, path: Path) -> Iterator[tuple[int, Json]]:
+    reader = csv.reader(io.StringIO(text), strict=True)
+    rows = [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
+    if rows and len(rows[0][1]) == 6 and rows[0][1][5] in ("A", "B", "C", "D"):  # MMLU's own files have no header
+        subject = path.stem.rpartition("_")[0]
+        yield from ((n, {"question": r[0], "choices": r[1:-1], "answer": r[-1], "subject": subject}) for n, r in rows)
+        return
+    for line, row in rows[1:]:
+        if any(row[len(rows[0][1]) :]):
+            raise FusionError(
+                f"{path}, line {line}: it has more cells than the header. Separate by commas, and quote text."
+            )
+        yield line, dict(zip(rows[0][1], row, strict=False))
+
+
+def _item(row: object, place: str, seed: int, grader: str | None) -> Item:
+    if not isinstance(row, dict):
+        raise ValueError("an item must be a JSON object")
+    given = {key.strip().lower(): value for key, value in row.items()}
+    given = benchmarks.convert(given, random.Random(f"{seed} {place}")) or given
+    name = str(grader or given.get("grader") or "").strip()
+    if not isinstance(given.get("prompt"), str) or not given["prompt"].strip():
+        raise ValueError(f"`prompt` is missing, or is not text (the row has {listed(given) or 'no keys'})")
+    if not name:
+        raise ValueError("`grader` is missing; add it, or pass --grader")
+    return Item(
+        place if given.get("id") in (None, "") else str(given["id"]).strip(),
+        given["prompt"],
+        given.get("target"),
+        name if ":" in name else name.lower().replace("-", "_").replace(" ", "_"),
+        str(given.get("category") or "").strip(),
+        {key: value for key, value in given.items() if key not in _FIELDS},
+    )

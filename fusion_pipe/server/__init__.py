@@ -1,0 +1,1 @@
+"""`serve`: the panels over HTTP, as OpenAI-compatible models."""

@@ -1,0 +1,57 @@
+"""The operator's panels: all that a request can choose from."""
+
+from dataclasses import replace
+
+from fusion_pipe import roster
+from fusion_pipe.answer import panel
+from fusion_pipe.answer.panel import Panel
+from fusion_pipe.config import Config
+from fusion_pipe.files import Json
+from fusion_pipe.server.errors import ApiError
+from fusion_pipe.server.requests import FuseRequest
+from fusion_pipe.text import listed, one_line
+
+
+class Offer:
+    def __init__(self, config: Config) -> None:
+        self.panels = {
+            name: panel.seated(config, name, roster.seated(own["members"], config))
+            for name, own in config.panels.items()
+        }
+        self.templates = {own.template.name: own.template for own in self.panels.values()}
+        self.templates |= {name: panel.template(name) for name in panel.templates()}
+        everyone = (member for own in self.panels.values() for member in (own.judge, *own.members))
+        self._participants = {member.name: member for member in everyone}
+
+    def panel(self, name: str) -> Panel:
+        if not (found := self.panels.get(name.removeprefix("fusion/"))):
+            known = listed((f"fusion/{name}" for name in self.panels), 20)
+            raise ApiError(404, "model_not_found", f"There is no panel '{one_line(name)}'. Known: {known}.")
+        return found
+
+    def described(self, name: str) -> Json:
+        """With no command, URL or path."""
+        own = self.panel(name)
+        members = [{"name": member.name, "family": member.family} for member in own.members]
+        facts = {"judge": own.judge.name, "template": own.template.name, "quorum": own.quorum}
+        return {"name": own.name, "model": f"fusion/{own.name}", "members": members, **facts}
+
+    def picked(self, request: FuseRequest) -> Panel:
+        base = self.panel(request.panel) if request.panel else None
+        allowed = self._participants | {m.name: m for m in ((base.judge, *base.members) if base else ())}
+        for name in {*request.members, request.judge} - {*allowed, None}:
+            raise ApiError(400, "unknown_participant", f"No panel here has '{one_line(name or '')}'. See /panels.")
+        if request.template not in (None, *self.templates):
+            raise ApiError(400, "unknown_template", f"The template must be one of {listed(self.templates, 20)}.")
+        if members := roster.sampled([allowed[name] for name in request.members], 0):
+            judge, template = (base.judge, base.template) if base else (members[0], self.templates["default"])
+            base = Panel(None, members, judge, template)
+        if not base:
+            raise ApiError(400, "invalid_request", "Give `panel` or `members`.")
+        return replace(
+            base,
+            judge=allowed.get(request.judge or "", base.judge),
+            template=self.templates.get(request.template or "", base.template),
+            web_search=request.web_search,
+            **request.model_dump(include={"quorum", "grace"}, exclude_none=True),
+        )
