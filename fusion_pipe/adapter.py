@@ -15,7 +15,7 @@ from fusion_pipe.calls import MAX_OUTPUT, NOWHERE, Call, Launch, Output, Partici
 from fusion_pipe.failures import classify
 from fusion_pipe.providers import provider
 from fusion_pipe.redact import redact, redact_json, secret_values
-from fusion_pipe.replies import FREE_ROLES, non_answer
+from fusion_pipe.replies import FREE_ROLES, after_thoughts, non_answer
 from fusion_pipe.streaming import Stream
 from fusion_pipe.text import one_line, plain
 
@@ -47,9 +47,12 @@ async def _run(call: Call) -> Reply:
                 await anyio.sleep(max(delay, reply.wait))
                 reply = await attempt()
         reply.seconds = round(reply.seconds or time.monotonic() - began, 3)
-    reply.redacted, reply.action = redacted, redact_json(reply.action, secrets)
-    reply.text, reply.stdout, reply.stderr, detail = (
-        redact(plain(text), secrets)[0] for text in (reply.text, reply.stdout, reply.stderr, reply.detail or "")
+    reply.text = after_thoughts(reply.text).lstrip("\n") if call.role in FREE_ROLES and not reply.reason else reply.text
+    action, (reply.text, in_text) = reply.action, redact(plain(reply.text), secrets)
+    reply.action = redact_json(action, secrets)
+    reply.redacted = bool(redacted or in_text or reply.action != action)
+    reply.stdout, reply.stderr, detail = (
+        redact(plain(text), secrets)[0] for text in (reply.stdout, reply.stderr, reply.detail or "")
     )
     reply.detail = one_line(detail) or None
     if stream and reply.reason is None:
@@ -171,7 +174,11 @@ def _read(call: Call, streams: process.Streams) -> Reply | None:
 
 
 def _judge(reply: Reply, call: Call) -> None:
-    if not (reply.reason or reply.action) and (problem := non_answer(plain(reply.text), call.role in FREE_ROLES)):
+    problem = None if reply.reason or reply.action else non_answer(plain(reply.text), free := call.role in FREE_ROLES)
+    # With no tools to go and use, "I will read the book" is just an answer.
+    if problem and not (
+        problem == "narration" and free and not (call.reads and provider(call.participant.kind).launch)
+    ):
         reply.failed(classify(reply.text, problem) if problem == "error_text" else problem, reply.text)
 
 

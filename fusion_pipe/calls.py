@@ -117,7 +117,7 @@ class Reply:
     tokens: dict[str, int] | None = None
     cost: float | None = None
     seconds: float | None = None
-    redacted: int = 0
+    redacted: bool = False  # a credential was taken out of the prompt or of this
     stdout: str = ""
     stderr: str = ""
 

@@ -3,6 +3,7 @@
 import argparse
 import errno
 import importlib
+import io
 import os
 import signal
 import sys
@@ -207,6 +208,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal's encoding must not lose an answer
+        sys.stdout.reconfigure(errors="backslashreplace")
     attestation.take_key()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ["PATH"] = files.safe_path()

@@ -31,7 +31,7 @@ REMEDIES = {
     "bad_action": "The model's tool call does not fit the tools that it was given. Repeat the request.",
     "cancelled": "Repeat the command; only who is missing is called.",
     "runner_died": "The pipe was stopped. Repeat the command; only who is missing is called.",
-    "failed": "See the program's output in the run's raw/ folder.",
+    "failed": "Try it with `fusion-pipe selftest`; a run keeps the whole output in raw/.",
 }
 
 # The first match wins: a spent quota is also a 429.

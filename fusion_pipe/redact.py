@@ -67,8 +67,9 @@ _SHAPES = [
 ]
 # A random-looking value given to a credential's name: letters and digits mixed, unlike code.
 _NAMED = re.compile(
-    r"(?:(?:api[_-]?key|access[_-]?key|secret(?:[_-]?key)?|token|passw(?:or)?d)['\"]?[ \t]{0,9}[:=][ \t]{0,9}['\"]?"
-    r"|bearer |authorization['\"]?: ['\"]?basic )"
+    r"(?:(?:api[_-]?key|access[_-]?key|secret(?:[_-]?key)?|token|passw(?:or)?d)"
+    r"(?:\\{0,7}['\"])?[ \t]{0,9}[:=][ \t]{0,9}(?:\\{0,7}['\"])?"  # the quotes may be escaped, inside JSON
+    r"|bearer |authorization\\?['\"]?: \\?['\"]?basic )"
     r"(?=[\w+/-]{0,60}?\d[a-z]{1,20}\d)([\w+/-]{16,}+={0,2})(?![(\[]|\.\w)",
     re.I | re.A,
 )

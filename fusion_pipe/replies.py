@@ -152,7 +152,7 @@ def anonymous(text: str, names: Iterable[str]) -> str:
         rf"(\b(?:as|this is|I,) ){name}(?=,| I\b| here)",
         rf"^([#*_ ]{{0,9}}(?:(?:author|by|from|model|signed)[*_]*: ?[*_ ]*|[\u2013\u2014] ?|-- ?)){name}(?=[*_. ]*$)",
         rf"^(#+ ){name}(?=['\u2019]s (?:plan|draft))",
-        rf"(\b(?:model|assistant|AI),? (?:made|built|trained|created|developed) by )(?:{_MAKERS})\b",
+        rf"((?:\b(?:model|assistant|AI)|\[author\]),? (?:made|built|trained|created|developed) by )(?:{_MAKERS})\b",
     ):
         text = re.sub(pattern, r"\1[author]", text, flags=re.I | re.M)
     return text

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from fusion_pipe.redact import redact
+from fusion_pipe.replies import after_thoughts
 from fusion_pipe.text import plain
 
 REVISED = "\n\n[The above was not its final answer. This is:]\n\n"
@@ -19,6 +20,10 @@ class Stream:
 
     def feed(self, piece: str) -> None:
         self._held += piece
+        if not self._before.strip() and self._held[:100].lstrip().startswith("<think>"):
+            if "</think>" not in self._held[-len(piece) - 8 :]:
+                return
+            self._held = after_thoughts(self._held)
         if _LAST_WORD.fullmatch(piece) or not (cut := self._safe_cut()):
             return
         ready, self._held = plain(self._held[:cut]), self._held[cut:]
@@ -27,9 +32,10 @@ class Stream:
         self._before = (self._before + ready)[-_CONTEXT:]
 
     def finish(self, answer: str) -> None:
-        told = "".join(self._told)
-        same = answer.startswith(told) or answer.strip() == told.strip()
-        self._tell(answer[len(told) :] if same else REVISED + answer)
+        if told := "".join(self._told).lstrip():
+            same = answer.lstrip().startswith(told) or answer.strip() == told.strip()
+            answer = answer.lstrip()[len(told) :] if same else REVISED + answer
+        self._tell(answer)
 
     def _safe_cut(self) -> int:
         """Up to where nothing that follows could turn what is held into a credential."""
@@ -45,6 +51,6 @@ class Stream:
         return cut
 
     def _tell(self, text: str) -> None:
-        if text:
+        if text := text if self._told else text.lstrip("\n"):
             self._told.append(text)
             self._listener(text)

@@ -191,6 +191,7 @@ def test_an_odd_but_real_answer_counts(world, text):
     members = json.loads(ask(world, "--json", code=1).stdout)["members"]
 
     assert [member["reason"] for member in members] == [None, "narration"]
+    ask(world, "--no-repo")  # with nothing to look at, those words are its answer
 
 
 def test_templates_can_be_replaced_and_added(world):
@@ -266,6 +267,7 @@ assert "".join(pieces) == fusion.answer == fusion.judge.text and fusion.fused an
 print([(m.participant, m.stand_in, m.status) for m in fusion.members], fusion.members[1].text, end=" ")
 print(fusion.totals.calls, fusion.totals.cost)
 print(fusion_pipe.fuse_sync("And?", ["ann", "bob"], repo=".").members[1].text.count("app.py"))
+assert fusion_pipe.fuse_sync("And?", panel="duo", on_text=lambda _: 1 / 0).answer == fusion.answer
 try:
     fusion_pipe.fuse_sync("And?", panel="nope")
 except fusion_pipe.FusionError as error:

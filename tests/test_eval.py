@@ -98,7 +98,8 @@ def test_a_failed_call_is_wrong_and_only_a_passing_failure_is_bought_again(world
     report = run(world, sums(world, 4), code=1)
 
     assert report["systems"]["single:one"]["failed"] == {"auth": 1, "truncated": 1}
-    assert report["systems"]["fusion:p"]["failed"] == {"too few answered": 2}
+    assert report["systems"]["fusion:p"]["failed"] == {"auth": 1, "truncated": 1}
+    assert report["verdict"].startswith("No verdict: fusion:p lost 1 items")
     assert (correct(report)["single:one"], correct(report)["fusion:p"], report["systems"]["fusion:p"]["total"]) == (
         2,
         2,
@@ -121,6 +122,13 @@ def test_a_killed_eval_resumes(world, models):
     models.knows["three"] = lambda n: 1
 
     assert [run(world, *args)["calls"] for _ in range(2)] == [11, 0]
+
+
+def test_calls_are_known_by_their_prompt_and_a_repeated_item_is_sampled_anew(world, models):
+    rows = [{"prompt": f"#{n}", "target": n, "grader": "numeric"} for n in (1, 2, 2)]
+
+    assert run(world, dataset(world, rows))["calls"] == 12
+    assert run(world, dataset(world, [rows[0] | {"prompt": "#9"}, *rows]))["calls"] == 4
 
 
 def test_samples_of_the_best_member_and_a_judge_that_is_a_member(world, models):
@@ -153,6 +161,9 @@ def graded(world, item, *texts, args=(), code=0):
 def test_text_graders(world):
     exact = {"grader": "Exact-Match", "target": ["Tokyo", "Edo"]}
     assert graded(world, exact, "**tokyo.**", "So the answer is: Edo.", "Not Tokyo", "Tokyo or Kyoto") == [1, 1, 0, 0]
+    city = {"prompt": "Where?", "grader": "exact_match", "target": "St. Louis"}
+    assert graded(world, city, "The answer is St. Louis. It fits.", "\\boxed{\\text{St. Louis}}") == [1, 1]
+    assert graded(world, {"prompt": "Dots?", "grader": "contains", "target": "..."}, "Well...", "No") == [1, 0]
     part = {"prompt": "Which?", "grader": "contains", "target": 42}
     assert graded(world, part, "It is 42.", "142", "42.5") == [1, 0, 0]
 
@@ -189,7 +200,8 @@ def test_a_model_grades_only_from_outside_the_panel(world, models):
 
 def test_a_datasets_own_function_runs_only_when_trusted(world):
     write(
-        world.top / "mine.py", "open(__file__ + '.ran', 'w')\ndef longer(answer, target): return len(answer) > target"
+        world.top / "mine.py",
+        "open(__file__ + '.ran', 'w')\ndef longer(answer, target): print(1); return len(answer) > target",
     )
     item = {"grader": "mine.py:longer", "target": 5}
     refused = world.pipe("eval", dataset(world, [{"prompt": "Q"} | item]), "-m", "ann", "-m", "bob", code=2)
@@ -229,7 +241,9 @@ def test_benchmarks_are_known_by_their_columns(world):
     [gsm8k] = prepared(world, write(world.top / "g.jsonl.gz", gzip.compress(f"\ufeff{row}\r\n\r\n".encode())))
     [mmlu] = prepared(world, write(world.top / "mmlu/anatomy_test.csv", '"Which, then?",w,x,y,z,C\n').parent)
     header = "Question,Correct Answer,Incorrect Answer 1,Incorrect Answer 2,Incorrect Answer 3\n"
-    gpqa = prepared(world, write(world.top / "q.csv", header + "Which?,right,no,nay,never\n" * 30))
+    gpqa = prepared(
+        world, write(world.top / "q.csv", header + "".join(f"Which {n}?,right,no,nay,never\n" for n in range(30)))
+    )
 
     assert (gsm8k["target"], gsm8k["grader"]) == ("1,200", "numeric")
     assert (mmlu["target"], mmlu["category"]) == ("C", "anatomy") and "\nC) y\n" in mmlu["prompt"]
@@ -267,6 +281,18 @@ def test_a_benchmark_comes_from_its_hub(world):
         ("About 1.5 million", 1_500_000),
         ("#### 72\nDone in 3 steps", 72),
         ("#### Step 1\nAdd 3 and 4.\n\n#### Step 2\nThat gives 7.", 7),
+        ("**Answer:** Over 2 weeks, Tom earns **$360**.", 360),
+        ("The answer is 18. Candidate 2's answer is 20, but it forgot the muffins.", 18),
+        ("\\boxed{18}\n\nThe answer is consistent with all 3 candidates.", 18),
+        ("### Final Answer\nIn 4 weeks he earns **$1,200**.", 1200),
+        ("The answer is 18. (If the muffins were excluded, the answer would be 26.)", 18),
+        ("The answer is **18** because 9 x 2 = 18 and 16 - 7 = 9.", 18),
+        ("The answer is 20. Wait, I made a mistake. She makes 18 dollars.", 18),
+        ("\\boxed{1,\\!200}", 1200),
+        ("\\boxed{\\frac{-1}{2}}", Fraction(-1, 2)),
+        ("The area is 36 cm^2.", 36),
+        ("The answer is \u20135", -5),
+        ("The answer is 2 1/2", Fraction(5, 2)),
         ("I cannot say.", None),
     ],
 )
@@ -288,6 +314,12 @@ def test_numbers_as_models_write_them(text, expected):
         ("\\boxed{\\text{D}}", "D"),
         ("The answer is not A; it is B.", "B"),
         ("The answer is A or B.", None),
+        ("The answer is A since it fits.", "A"),
+        ("The answer is b) Paris", "B"),
+        ("The answer is B and I am confident.", "B"),
+        ("B. Paris\n\nWhy not others:\nA. no\nC. no", "B"),
+        ("The answer is A. Wait, no, B.", "B"),
+        ("A) is slow.\nB) is fast.\nC) is odd.", None),
         ("I do not know.", None),
     ],
 )

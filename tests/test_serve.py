@@ -76,7 +76,7 @@ def test_a_conversation_reaches_each_kind_of_member_and_is_not_stored(world, mod
 
 
 def test_the_judges_words_stream_as_they_come(models, url):
-    models.steps["chief"] = {"pieces": ["First ", "second ", "last."]}
+    models.steps["chief"] = {"pieces": ["<th", "ink>Candidate 1 is ", "best</think>\n\n", "First ", "second ", "last."]}
 
     stream = chat(url, stream=True, stream_options={"include_usage": True})
     first = next(stream).choices[0].delta
@@ -146,6 +146,50 @@ def test_a_program_asks_for_a_tool_in_writing(world, url):
 
 
 @pytest.mark.parametrize(
+    ("said", "city"),
+    [
+        (
+            '<think>{"tool": "weather", "arguments": {"city": "No"}}</think>'
+            '{"tool": "weather", "arguments": {"city": "Yes"}}',
+            "Yes",
+        ),
+        ('Do not run {"tool": "weather", "arguments": {"city": "No"}} before you ask the user.', None),
+        ('Put this in the file: {"tool": "eslint", "version": 9}', None),
+    ],
+)
+def test_only_a_call_that_ends_the_reply_is_one(world, url, said, city):
+    world.script("cat", f"answer({said!r})")
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": TOOLS}}
+
+    message = chat(url, "fusion/cli", tools=TOOLS, tool_choice=allowed).choices[0].message
+
+    assert (
+        json.loads(message.tool_calls[0].function.arguments) == {"city": city}
+        if city
+        else message.content == f"{said}\n"
+    )
+
+
+def test_a_credential_inside_json_is_redacted_and_never_written_back_as_its_mark(models, url):
+    result = json.dumps({"file": 'password = "s3cr3tP4ssw0rdXyz9"', "log": "[REDACTED]"})
+    models.steps["chief"] = {"tool": ("weather", {"city": 'password = "[REDACTED]"'})}
+
+    with pytest.raises(openai.InternalServerError, match="redacted"):
+        chat(url, messages=[*HELLO, {"role": "tool", "tool_call_id": "1", "content": result}], tools=TOOLS)
+
+    assert not any("s3cr3t" in request.text for request in models.requests)
+
+
+def test_stopping_the_server_ends_its_calls_and_tells_their_clients(world, models):
+    world.script("ann", "time.sleep(600)")
+    with ThreadPoolExecutor() as pool, world.serving() as url:
+        asked = pool.submit(send, url, "/fuse", {"prompt": "Why?", "panel": "cli"})
+        until(lambda: len(world.calls()) == 2)
+
+    assert (asked.result()[1]["error"]["code"], world.processes()) == ("stopping", [])
+
+
+@pytest.mark.parametrize(
     ("step", "why"),
     [
         ({"tool": ("shell", {})}, "no tool named shell"),
@@ -175,7 +219,15 @@ def test_bad_requests_get_openais_errors(models, url):
         chat(url, "gpt-5")
     picture = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]
     deep = [{"type": "function", "function": {"name": "f", "parameters": json.loads('{"a":' * 99 + "1" + "}" * 99)}}]
-    for options in ({"messages": []}, {"messages": picture}, {"n": 2}, {"tool_choice": "required"}, {"tools": deep}):
+    written = [{"type": "function", "function": {"name": "f", "parameters": "{}"}}]
+    for options in (
+        {"tools": written},
+        {"messages": []},
+        {"messages": picture},
+        {"n": 2},
+        {"tool_choice": "required"},
+        {"tools": deep},
+    ):
         with pytest.raises(openai.BadRequestError):
             chat(url, **options)
     for body in ("{", "[" * 100_000, '{"prompt": " ", "panel": "api"}', '{"prompt": "x"}'):

@@ -28,8 +28,8 @@ class Desk(Protocol):
 
 
 async def fuse(question: Question, panel: Panel, desk: Desk, on_text: Callable[[str], object] | None = None) -> Fusion:
-    said = [question.settle(reply) for reply in await desk.play(asking(question, panel, desk.reads))]
-    members = [Answer.of(member, reply) for member, reply in zip(panel.members, said, strict=True)]
+    said = zip(panel.members, await desk.play(asking(question, panel, desk.reads)), strict=True)
+    members = [Answer.of(member, question.settle(reply, member)) for member, reply in said]
     answered = [member for member in members if member.status == "ok"]
     judge = None
     if len(answered) >= 2:
@@ -37,7 +37,7 @@ async def fuse(question: Question, panel: Panel, desk: Desk, on_text: Callable[[
         # An agent asks for a tool in its text, which the listener must not take for the answer.
         heard = on_text if not question.tools or admission.chats(panel.judge) else None
         [verdict] = await desk.play(replace(round_, reads=desk.reads, on_text=heard))
-        judge = Answer.of(panel.judge, question.settle(verdict))
+        judge = Answer.of(panel.judge, question.settle(verdict, panel.judge))
     fused = bool(judge and judge.status == "ok")
     final = judge if fused else answered[0] if len(answered) == 1 else None
     return Fusion(

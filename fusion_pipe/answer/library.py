@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import replace
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, TypeVar
 
 import anyio
 
@@ -19,6 +20,7 @@ from fusion_pipe.git import repo_root
 
 __all__ = ["Answer", "Fusion", "FusionError", "Totals", "fuse", "fuse_sync"]
 Arguments = ParamSpec("Arguments")
+T = TypeVar("T")
 
 
 async def fuse(
@@ -27,7 +29,7 @@ async def fuse(
     *,
     panel: str | None = None,
     judge: str | None = None,
-    template: str | None = None,
+    template: str | os.PathLike[str] | None = None,
     repo: str | os.PathLike[str] | None = None,
     timeout: float | None = None,
     quorum: int | None = None,
@@ -45,9 +47,27 @@ async def fuse(
     root = repo_root(Path(repo).resolve()) if repo is not None else None
     settings = config.load(root, None if timeout is None else str(timeout))
     names = [members] if isinstance(members, str) else list(members)
-    chosen = choose(settings, names, panel, judge, template, quorum, grace, web_search)
+    named = None if template is None else os.fspath(template)
+    chosen, raised = choose(settings, names, panel, judge, named, quorum, grace, web_search), list[str]()
+    on_text, on_member = _guarded(on_text, raised), _guarded(on_member, raised)
     async with Pool() as pool:
-        return await memory.fuse(plain_question(question), chosen, settings, pool, root, cache, on_text, on_member)
+        fusion = await memory.fuse(plain_question(question), chosen, settings, pool, root, cache, on_text, on_member)
+    if fusion.cached and fusion.answer and on_text:
+        on_text(fusion.answer)
+    return replace(fusion, notes=fusion.notes + raised[:1])
+
+
+def _guarded(callback: Callable[[T], object] | None, raised: list[str]) -> Callable[[T], object] | None:
+    """A callback that fails must not lose the answers that were paid for."""
+
+    def call(value: T) -> None:
+        try:
+            assert callback
+            callback(value)
+        except Exception as error:
+            raised.append(f"A callback raised {error!r}.")
+
+    return call if callback else None
 
 
 def _blocking(function: Callable[Arguments, Coroutine[Any, Any, Fusion]]) -> Callable[Arguments, Fusion]:

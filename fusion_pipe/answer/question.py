@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from fusion_pipe import prompts
-from fusion_pipe.calls import Reply
+from fusion_pipe.calls import Participant, Reply
 from fusion_pipe.errors import FusionError
 from fusion_pipe.files import Json
+from fusion_pipe.providers import provider
 from fusion_pipe.redact import MARK
 from fusion_pipe.text import fenced, one_line
 
 _MAX_DEPTH = 64
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-_ACTION = re.compile(r'(?:```\w*\s*)?(?P<block>\{\s*"(?:tool|arguments)"\s*:)')
+_ACTION = re.compile(r'(?:```\w*\s*)?(?P<block>\{\s*"(?:tool|arguments)"\s*:)\s*"?(?P<name>[\w.-]*)')
 
 
 @dataclass(frozen=True)
@@ -38,24 +39,42 @@ class Question:
         tools = [{"type": "function", "function": tool} for tool in self.tools]
         return {"messages": messages, "tools": tools} | ({"tool_choice": "required"} if self.must_act else {})
 
-    def settle(self, reply: Reply) -> Reply:
+    def settle(self, reply: Reply, asked: Participant) -> Reply:
         """Find the reply's tool call, and fail a reply whose call could not be run as it stands."""
         if self.tools and reply.reason is None:
-            problem = (None if reply.action else _take_written(reply)) or self._problem(reply.action)
-            if problem:
+            writes = not provider((asked.backup if reply.stand_in and asked.backup else asked).kind).chats
+            if problem := (writes and self._take_written(reply)) or self._problem(reply):
                 reply.action = None
                 reply.failed("bad_action", one_line(problem))
         return reply
 
-    def _problem(self, action: Json | None) -> str | None:
+    def _take_written(self, reply: Reply) -> str | None:
+        """Move a call that ends the text into `action`: any other is only being talked about. Returns what is wrong."""
+        offered, position, broken = [tool["name"] for tool in self.tools], 0, False
+        while start := _ACTION.search(reply.text, position):
+            try:
+                block, position = json.JSONDecoder(strict=False).raw_decode(reply.text, start.start("block"))
+            except (ValueError, RecursionError):
+                position, broken = start.end(), broken or start["name"] in offered
+                continue
+            is_call = "tool" in block and ("arguments" in block or block["tool"] in offered)
+            if is_call and not reply.text[position:].strip("` \n"):
+                arguments = block.get("arguments") or {}
+                arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
+                reply.action = {"name": block["tool"], "arguments": arguments}
+                reply.text = reply.text[: start.start()].strip()
+                return None
+        return "its tool call is not valid JSON" if broken else None
+
+    def _problem(self, reply: Reply) -> str | None:
         from jsonschema import Draft202012Validator, validators
         from referencing import Registry
 
-        if not action:
+        if not (action := reply.action):
             return "it called no tool, though it had to" if self.must_act else None
         if not (tool := next((tool for tool in self.tools if tool["name"] == action["name"]), None)):
             return f"there is no tool named {action['name']}"
-        if MARK in action["arguments"] and MARK not in self.text:  # running it could overwrite the real value
+        if MARK in action["arguments"] and reply.redacted:  # running it could overwrite the real value
             return "its arguments hold a credential that was redacted"
         schema = {"type": "object"} | (tool.get("parameters") or {})
         try:
@@ -65,24 +84,6 @@ class Question:
         except Exception as error:  # the schema is the client's, and may fail in any way
             return f"its arguments for {action['name']} do not fit: {getattr(error, 'message', error)}"
         return None
-
-
-def _take_written(reply: Reply) -> str | None:
-    """Move the block that ends the text into `action`. Returns what is wrong with it, if anything."""
-    for start in _ACTION.finditer(reply.text):
-        try:
-            block = json.JSONDecoder(strict=False).raw_decode(reply.text, start.start("block"))[0]
-        except (ValueError, RecursionError):
-            return "its tool call is not valid JSON"
-        if "tool" in block:
-            arguments = block.get("arguments") or {}
-            arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
-            reply.action, reply.text = (
-                {"name": block["tool"], "arguments": arguments},
-                reply.text[: start.start()].strip(),
-            )
-            return None
-    return None
 
 
 def plain_question(text: str) -> Question:
@@ -99,18 +100,27 @@ def conversation(messages: list[Json], tools: list[Json], choice: str | Json | N
     if form and form.get("type") in ("json_object", "json_schema"):
         schema = f" It must fit this schema: {json.dumps(form['json_schema'])}" if form.get("json_schema") else ""
         turns.insert(0, {"role": "system", "content": f"Reply with JSON alone, with no code fence.{schema}"})
-    functions = [tool.get("function") for tool in tools]
-    if not all(isinstance(function, dict) and isinstance(function.get("name"), str) for function in functions):
-        raise FusionError("each of `tools` must be a function with a name.")
+    functions = [_function(tool) for tool in tools]
     if isinstance(choice, dict):
-        wanted = choice.get("function")
-        functions = [f for f in functions if f and isinstance(wanted, dict) and f["name"] == wanted.get("name")]
-    if (must_act := choice not in (None, "auto", "none")) and not functions:
+        allowed = choice.get("allowed_tools")
+        allowed = allowed if isinstance(allowed, dict) else {"tools": [choice], "mode": "required"}
+        named = [
+            _function(tool)["name"] for tool in (allowed["tools"] if isinstance(allowed.get("tools"), list) else ())
+        ]
+        functions, choice = [function for function in functions if function["name"] in named], allowed.get("mode")
+    if (must_act := choice == "required") and not functions:
         raise FusionError("`tool_choice` asks for a tool that is not in `tools`.")
     alone = len(turns) == 1 and turns[0]["role"] == "user"
     text = turns[0]["content"] if alone else prompts.render("parts/conversation", turns="\n\n".join(map(_shown, turns)))
-    offered = () if choice == "none" else tuple(function for function in functions if function)
+    offered = () if choice == "none" else tuple(functions)
     return Question(plain_question(text).text, turns, offered, must_act)
+
+
+def _function(tool: object) -> Json:
+    match tool:
+        case {"function": {"name": str()} as function} if isinstance(function.get("parameters") or {}, dict):
+            return dict(function)
+    raise FusionError("a tool must be a function with a name, and any `parameters` must be a JSON Schema object.")
 
 
 def _is_deep(value: object, most: int) -> bool:

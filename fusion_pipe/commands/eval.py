@@ -1,7 +1,9 @@
 import json
+import sys
 import time
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
+from contextlib import redirect_stdout
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -47,7 +49,8 @@ def main(args: Namespace) -> int:
         Path() if args.grader else (dataset if dataset.is_dir() else dataset.parent) if args.trust_graders else None
     )
     grading = Graders(settings, _examiner(args.grade_by, panel, settings), functions_in)
-    needed = anyio.run(_admit, items, panel, settings, grading, args.samples)
+    with redirect_stdout(sys.stderr):  # a user's grader may print
+        needed = anyio.run(_admit, items, panel, settings, grading, args.samples)
     identity = files.digest([str(dataset) if dataset.exists() else args.dataset, args.seed])[:8]
     folder = Path(args.run or files.state_dir() / "evals" / slug(f"{dataset.stem}-{panel.name or 'roster'}-{identity}"))
     if folder.exists() and any(folder.iterdir()) and not (folder / journal.NAME).exists():
@@ -65,7 +68,8 @@ def main(args: Namespace) -> int:
             raise FusionError(f"another eval is running in {folder}. Wait for it, or give --run a new folder.", RUNNING)
         calls.path.touch(0o600)
         files.write(folder / ".gitignore", "*\n")
-        scores = anyio.run(_score_all, items, panel, grading, calls, args)
+        with redirect_stdout(sys.stderr):
+            scores = anyio.run(_score_all, items, panel, grading, calls, args)
         return _report(items, scores, panel, calls, args)
 
 
@@ -117,7 +121,7 @@ async def _score_all(
             nonlocal done, shown
             try:
                 while not errors and (item := next(waiting, None)):
-                    desk = journal.Desk(grading.config, pool, calls, item.id, args.seed)
+                    desk = journal.Desk(grading.config, pool, calls, item, args.seed)
                     scores[item.id] |= await score(item, panel, desk, grading)
                     if (done := done + 1) == len(items) or time.monotonic() > shown + _PROGRESS_SECONDS:
                         note(f"{label}: {done} of {len(items)} items, {counted(calls.made, 'call')} made")

@@ -34,7 +34,14 @@ def main(args: Namespace) -> int:
     name = f"[{address[0]}]" if family == socket.AF_INET6 else address[0]
     url = f"http://{name}:{listener.getsockname()[1]}"
     report.say(args.json, {"url": url}, f"{url}  (for OpenAI clients: {url}/v1, model fusion/<panel>)")
-    settings = uvicorn.Config(served, log_level="warning", access_log=False, timeout_graceful_shutdown=1, ws="none")
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            for scope in served.state.running:  # uvicorn would wait for them, for minutes
+                scope.cancel()
+            await super().shutdown(sockets)
+
+    settings = uvicorn.Config(served, log_level="warning", access_log=False, timeout_graceful_shutdown=10, ws="none")
     with suppress(KeyboardInterrupt):
-        uvicorn.Server(settings).run([listener])
+        Server(settings).run([listener])
     return DONE

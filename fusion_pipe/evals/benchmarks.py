@@ -55,7 +55,9 @@ def convert(row: Json, shuffler: random.Random) -> Json | None:
         order = shuffler.sample(range(4), 4)
         return _choice(row["question"], [options[n] for n in order], order.index(0), row.get("high-level domain"))
     if "choices" in row:
-        right = ascii_uppercase.index(row["answer"]) if isinstance(row["answer"], str) else row["answer"]
+        names = {name: n for n in range(min(len(row["choices"]), 10)) for name in (str(n), ascii_uppercase[n])}
+        if not isinstance(row["choices"], list) or (right := names.get(str(row.get("answer")).upper())) is None:
+            raise ValueError("`answer` must be the letter of one in the list `choices`, or its number from 0")
         return _choice(row["question"], row["choices"], right, row.get("subject"))
     if "####" in str(row.get("answer")):
         prompt = prompts.render("parts/gsm8k", question=row["question"])

@@ -5,8 +5,9 @@ import gzip
 import io
 import json
 import random
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ class Item:
     grader: str
     category: str = ""
     extra: Json = field(default_factory=dict)  # the row's other keys
+    repeat: int = 0  # how many items before it have the same prompt
 
     @property
     def row(self) -> Json:
@@ -38,13 +40,15 @@ class Item:
 def load(source: str, seed: int, limit: int | None, grader: str | None) -> list[Item]:
     """A smaller `limit` with the same seed gives a part of the larger one's items, so its calls are reused."""
     from_hub = source.lower() in benchmarks.HUBS and not Path(source).exists()
-    items: dict[str, Item] = {}
+    items, prompts = dict[str, Item](), Counter[str]()
     for path in [benchmarks.download(source.lower())] if from_hub else _files(Path(source)):
         for line, row in _rows(path):
             try:
                 item = _item(row, f"{path.stem}-{line}", seed, grader)
             except (LookupError, TypeError, ValueError, AttributeError) as error:
                 raise FusionError(f"{path}, line {line}: {one_line(str(error))}. See docs/eval.md.") from error
+            item = replace(item, repeat=prompts[item.prompt])
+            prompts[item.prompt] += 1
             if items.setdefault(item.id, item) is not item:
                 raise FusionError(f"{path}, line {line}: the id '{item.id}' is used twice. Give each item its own.")
     if not items:
@@ -101,7 +105,7 @@ def _item(row: object, place: str, seed: int, grader: str | None) -> Item:
     if not isinstance(row, dict):
         raise ValueError("an item must be a JSON object")
     given = {key.strip().lower(): value for key, value in row.items()}
-    given = benchmarks.convert(given, random.Random(f"{seed} {place}")) or given
+    given = benchmarks.convert(given, random.Random(f"{seed} {given.get('question')}")) or given
     name = str(grader or given.get("grader") or "").strip()
     if not isinstance(given.get("prompt"), str) or not given["prompt"].strip():
         raise ValueError(f"`prompt` is missing, or is not text (the row has {listed(given) or 'no keys'})")

@@ -70,7 +70,7 @@ class Graders:
             case "exact_match":
                 return bool({reading.normal(text), reading.phrase(text)} & {*map(reading.normal, targets)})
             case "contains":
-                return all(_has(reading.normal(text), reading.normal(target)) for target in targets)
+                return all(_has(reading.folded(text), reading.folded(target)) for target in targets)
             case "code_exec":
                 return not await self._failure_of(_program(item, text))
             case "model":
@@ -83,7 +83,7 @@ class Graders:
         file, _, function = name.rpartition(":")
         try:
             found: Callable[[str, Any], object] = runpy.run_path(str(self._folder / file))[function]
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise FusionError(f"cannot load the grader {name} ({error!r}). Write it as FILE.py:FUNCTION.") from error
         return found
 
@@ -91,7 +91,7 @@ class Graders:
         try:
             if (result := self._functions[item.grader](text, item.target)) not in (True, False):
                 raise TypeError(f"it returned {result!r}, not True or False")
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             remedy = "Mend it and repeat the command; the calls are saved."
             raise FusionError(f"{item.grader} failed on item {item.id} ({error!r}). {remedy}", FAILED) from error
         return bool(result)

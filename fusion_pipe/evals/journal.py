@@ -10,10 +10,11 @@ from fusion_pipe import files
 from fusion_pipe.answer import memory
 from fusion_pipe.calls import Call, Pool, Reply
 from fusion_pipe.config import Config
+from fusion_pipe.evals.datasets import Item
 
 NAME = "calls.jsonl"
 # The model's own doing. Trying those again until they pass would flatter it.
-_FINAL = (None, "truncated", "empty", "narration")
+FINAL = (None, "truncated", "empty", "narration")
 _KEPT = ("text", "reason", "detail", "model", "tokens", "cost", "seconds")
 
 
@@ -23,7 +24,7 @@ class Journal:
         with suppress(FileNotFoundError), open(self.path, "rb") as file:
             for line in file:
                 with suppress(ValueError, LookupError, TypeError):  # a line that a kill cut short
-                    if (entry := json.loads(line))["reason"] in _FINAL:
+                    if (entry := json.loads(line))["reason"] in FINAL:
                         self.replies[entry["key"]] = Reply(**{key: entry[key] for key in _KEPT}, called=False)
                         self.saved[entry["item"]] += 1
 
@@ -40,15 +41,16 @@ class Journal:
 class Desk(memory.Desk):
     """For one item. Its systems share their calls."""
 
-    def __init__(self, config: Config, pool: Pool, journal: Journal, item: str, seed: int) -> None:
+    def __init__(self, config: Config, pool: Pool, journal: Journal, item: Item, seed: int) -> None:
         super().__init__(config, pool)
         self.journal, self.item, self.seed = journal, item, seed
 
     async def run(self, call: Call) -> Reply:
+        # Not by the id, which may be a line number.
         who = asdict(replace(call.participant, timeout=None))
-        key = files.digest([self.item, who, call.role, call.prompt, call.web_search])[:32]
+        key = files.digest([self.item.repeat, who, call.role, call.prompt, call.web_search])[:32]
         if known := self.journal.replies.get(key):
             return replace(known)
         reply = await super().run(call)
-        self.journal.add(key, self.item, call, reply)
+        self.journal.add(key, self.item.id, call, reply)
         return reply

@@ -5,11 +5,13 @@ from collections import Counter
 from fusion_pipe import budget, pages
 from fusion_pipe.evals import stats
 from fusion_pipe.evals.datasets import Item
+from fusion_pipe.evals.journal import FINAL
 from fusion_pipe.evals.systems import Score
 from fusion_pipe.files import Json
 from fusion_pipe.text import listed, one_line
 
 _WORTHWHILE = 0.05  # a gain smaller than this, either way, is called no difference
+_OUTAGES = 0.1  # the share of items that may fail so
 _FEW = 100  # items; below this a bootstrap interval is too narrow to rule anything out
 
 
@@ -22,7 +24,8 @@ def summarise(items: list[Item], scores: dict[str, dict[str, Score]], fusion: st
         verdict = undecided if adjusted >= stats.ALPHA else "better" if pair["gain"] > 0 else "worse"
         pair |= {"p_holm": adjusted, "verdict": verdict}
     systems = {name: _system(items, column) for name, column in columns.items()}
-    return {"items": len(items), "systems": systems, "comparisons": pairs, "verdict": _verdict(pairs, len(items))}
+    verdict = _spoiled(systems) or _verdict(pairs, len(items))
+    return {"items": len(items), "systems": systems, "comparisons": pairs, "verdict": verdict}
 
 
 def _system(items: list[Item], column: list[Score]) -> Json:
@@ -52,6 +55,14 @@ def _pair(fusion: list[Score], other: list[Score]) -> Json:
         "interval": stats.bootstrap(wins, losses, len(fusion)),
         "p": stats.mcnemar(wins, losses),
     }
+
+
+def _spoiled(systems: Json) -> str | None:
+    """A spent quota or a bad key says nothing about a model."""
+    for name, system in systems.items():
+        if (outages := sum(n for why, n in system["failed"].items() if why not in FINAL)) > system["total"] * _OUTAGES:
+            return f"No verdict: {name} lost {outages} items to failed calls. Mend that, and repeat the command."
+    return None
 
 
 def _verdict(pairs: Json, total: int) -> str:

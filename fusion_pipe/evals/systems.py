@@ -13,6 +13,7 @@ from fusion_pipe.answer.results import Answer, Fusion
 from fusion_pipe.calls import Participant
 from fusion_pipe.evals import graders
 from fusion_pipe.evals.datasets import Item
+from fusion_pipe.evals.journal import FINAL
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +70,8 @@ def _alone(answer: Answer) -> _Entry:
 
 def _fused(fusion: Fusion) -> _Entry:
     """A lone survivor is no fusion, so it earns fusion no point."""
-    failure = fusion.judge.reason if fusion.judge else "too few answered"
+    reasons = [answer.reason for answer in ([fusion.judge] if fusion.judge else fusion.members) if answer.reason]
+    failure = min(reasons, key=FINAL.__contains__, default=None)
     return _Entry(None if failure else fusion.answer, failure, fusion.members, fusion.judge)
 
 
@@ -80,7 +82,7 @@ def _voted(item: Item, members: list[Answer], seed: int) -> _Entry:
     stated = [graders.stated(item, text) for text in texts]
     votes = Counter(value for value in stated if value is not None)
     winner = max(range(len(texts)), key=lambda index: votes[stated[index]], default=None)
-    return _Entry(None, "nobody answered", members) if winner is None else _Entry(texts[winner], None, members)
+    return _Entry(None, members[0].reason, members) if winner is None else _Entry(texts[winner], None, members)
 
 
 async def _scored(item: Item, entries: dict[str, _Entry], desk: Desk, grading: graders.Graders) -> dict[str, Score]:

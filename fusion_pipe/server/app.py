@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import anyio
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -40,6 +41,7 @@ def create(config: Config, repo: Path | None, cached: bool, most: int) -> FastAP
             yield
 
     app = FastAPI(title="fusion-pipe", version=fusion_pipe.__version__, lifespan=lifespan, redoc_url=None)
+    app.state.running = set()  # a cancel scope for each fusion
     app.add_middleware(Gate, most=most)
     for kind in (ApiError, FusionError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
@@ -50,10 +52,16 @@ def create(config: Config, repo: Path | None, cached: bool, most: int) -> FastAP
         on_text: Callable[[str], object] | None,
         on_member: Callable[[Answer], object] | None = None,
     ) -> Fusion:
+        app.state.running.add(scope := anyio.CancelScope())
         try:
-            fusion = await memory.fuse(question, panel, config, pool, repo, cached, on_text, on_member)
+            with scope:
+                fusion = await memory.fuse(question, panel, config, pool, repo, cached, on_text, on_member)
         except (FusionError, OSError) as error:
             raise _unable(error) from error
+        finally:
+            app.state.running.remove(scope)
+        if scope.cancelled_caught:
+            raise ApiError(503, "stopping", "The server is being stopped. Ask again once it is back.")
         if not fusion.complete:  # reasons only: a provider's message may quote the prompt
             failed = (call for call in (*fusion.members, fusion.judge) if call and call.reason)
             note(f"{panel.name or 'a request'}: {listed(f'{call.participant} {call.reason}' for call in failed)}")
