@@ -30,13 +30,12 @@ async def _run(call: Call) -> Reply:
     if refused := refusal(call):
         refused.called = False
         return refused
-    prompt, redacted = redact(call.prompt)
-    call, module = replace(call, prompt=prompt, chat=redact_json(call.chat)), provider(call.participant.kind)
+    module, key = provider(call.participant.kind), {"KEY": os.environ.get(call.participant.key_env or "", "")}
     launch = module.launch(call) if module.launch else None
-    key = os.environ.get(call.participant.key_env or "", "")
-    secrets = secret_values({**(launch.env if launch else {}), "KEY": key})
-    stream = Stream(call.on_text, secrets) if call.on_text else None
-    call, began = replace(call, on_text=stream.feed if stream else None), time.monotonic()
+    secrets = secret_values(key | (launch.env if launch else {}))
+    prompt, redacted = redact(call.prompt, secrets)
+    stream, began = Stream(call.on_text, secrets) if call.on_text else None, time.monotonic()
+    call = replace(call, prompt=prompt, chat=redact_json(call.chat, secrets), on_text=stream.feed if stream else None)
     reply = await _salvage(call)
     if reply is None:
         deadline = began + call.timeout
@@ -100,6 +99,12 @@ def reserved(participant: Participant, context: int) -> int:
     return participant.max_tokens or min(_USUAL_REPLY, context // 4)
 
 
+def set_aside(call: Call, reply: Reply) -> None:
+    """Keep a reply that could not be stored, for a repeat of the call to find. A program's is in its files already."""
+    with suppress(OSError):
+        files.write(call.work / "reply.json", json.dumps(vars(reply)))
+
+
 async def _salvage(call: Call) -> Reply | None:
     """The answer, if the call finished but the pipe died before it could store it."""
     if call.work == NOWHERE or not call.work.exists():
@@ -121,9 +126,6 @@ async def _request(call: Call, deadline: float) -> Reply:
         return _timed_out(reply, call)
     _judge(reply, call)
     reply.exit = int(reply.reason is not None)
-    if reply.reason is None and call.work != NOWHERE:
-        with suppress(OSError):  # the run's own disk may still have room
-            files.write_json(call.work / "reply.json", vars(reply))
     return reply
 
 

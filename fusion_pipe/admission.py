@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 
-from fusion_pipe import adapter, host, inlining
+from fusion_pipe import adapter, host
 from fusion_pipe.calls import Call, Participant, Pool, Round, Seat
 from fusion_pipe.config import Config
 from fusion_pipe.errors import FusionError
@@ -84,4 +84,6 @@ def placed(call: Call, run: Run, copy: Path) -> tuple[Call, list[str] | None]:
     brief = _brief(run)
     if call.prompt == brief or not call.prompt.startswith(brief):  # the user's own prompt, or a part of a packet
         return call, []
+    from fusion_pipe import inlining
+
     return inlining.with_files(call, brief, brief.partition("\n## Files\n")[0].removeprefix("# Brief\n\n## Task"))

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from fusion_pipe import copies, files, host, runs, snapshot
+from fusion_pipe import checkout, copies, files, host, runs, snapshot
 from fusion_pipe.config import Config
 from fusion_pipe.errors import FusionError
 from fusion_pipe.files import Json
@@ -133,8 +133,7 @@ def _write(run: Run, request: Request, config: Config) -> None:
 def _compose(run: Run, request: Request) -> tuple[list[tuple[str | None, str]], Json | None]:
     """The brief in parts, each with the file that it shows, if any; and what a review of it needs to know."""
     with copies.frozen(run, shared=False) as copy:
-        entries = (path for path, entry in copies.walk(copy) if not entry.is_dir(follow_symlinks=False))
-        paths = [path for path in entries if "/.git/" not in f"/{path}"]
+        paths = copies.paths(copy)
         tree, unlisted = _tree(paths)
         # In a review, commit messages are the author's assurances.
         log = "" if request.subject else private_git(copy, "log", f"-{_COMMITS}", "--format=%h %as %s", check=False)
@@ -162,8 +161,17 @@ def _compose(run: Run, request: Request) -> tuple[list[tuple[str | None, str]], 
 def _tree(paths: list[str]) -> tuple[list[str], int]:
     """The deepest listing that fits, with deeper files counted by folder; and how many files it does not name."""
 
+    by_folder: dict[str, list[str]] = {}
+    for path in paths:
+        by_folder.setdefault(path[: path.rfind("/") + 1], []).append(path)
+
     def listing(depth: int) -> Counter[str]:
-        return Counter(path if path.count("/") < depth else "/".join(path.split("/")[:depth]) + "/" for path in paths)
+        found = Counter[str]()
+        for folder, inside in by_folder.items():
+            found.update(
+                inside if folder.count("/") < depth else {"/".join(folder.split("/")[:depth]) + "/": len(inside)}
+            )
+        return found
 
     best = listing(1)
     for depth in range(2, 12):
@@ -185,7 +193,7 @@ def _instructions(copy: Path, request: Request) -> tuple[dict[str, str], list[st
             text = file.read(_INSTRUCTION_CHARS + 1)
         if len(text) > _INSTRUCTION_CHARS or "\0" in text:
             cut.append(f"{name}, the repo's instructions, is too long or not UTF-8. Read it there.")
-        elif text.strip() and text not in (copies.DISARMED, *found.values()):
+        elif text.strip() and text not in (checkout.DISARMED, *found.values()):
             found[name] = text
     return found, cut
 

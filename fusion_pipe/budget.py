@@ -64,17 +64,19 @@ def require(status: Json, caps: Json, names: list[str]) -> None:
         raise FusionError(f"{problem}. {REMEDY}")
 
 
-def remember(name: str, cost: float | None) -> None:
+def remember(costs: dict[str, float | None]) -> None:
     """For `panels`. Losing this must not lose an answer."""
-    with suppress(OSError):
-        files.write_json(files.state_dir() / "costs" / files.sha256(name), cost)
+    known = last_seen()
+    if any(known.get(name) != cost for name, cost in costs.items()):
+        with suppress(OSError):
+            files.write_json(files.state_dir() / "costs.json", known | costs)
 
 
-def last_seen(name: str) -> float | None:
+def last_seen() -> dict[str, float | None]:
     try:
-        return float(json.loads((files.state_dir() / "costs" / files.sha256(name)).read_text()))
+        return dict(json.loads((files.state_dir() / "costs.json").read_text()))
     except (OSError, ValueError, TypeError):
-        return None
+        return {}
 
 
 def money(dollars: float) -> str:

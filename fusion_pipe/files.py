@@ -73,15 +73,17 @@ def private_dir(path: Path) -> Path:
 
 def write(path: Path, data: bytes | str) -> None:
     """Readers see the old file or the new one, even after a kill or a full disk."""
-    partial = private_dir(path.parent) / f".{os.urandom(6).hex()}.partial"
+    partial = f"{private_dir(path.parent)}/.{os.urandom(6).hex()}.partial"
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(data.encode(errors="replace") if isinstance(data, str) else data)
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        partial.unlink(missing_ok=True)
+        os.replace(partial, path)
+    except BaseException as error:
+        with suppress(OSError):
+            os.unlink(partial)
+        if isinstance(error, OSError):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
 
 
 def write_json(path: Path, value: object) -> None:
@@ -131,3 +133,15 @@ def _flock(descriptor: int, operation: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def walk(top: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Everything under `top`, by relative path. Links are not followed."""
+    pending = [""]
+    while pending:
+        prefix = pending.pop()
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(f"{top}/{prefix}") as entries:
+            for entry in entries:
+                yield prefix + entry.name, entry
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(f"{prefix}{entry.name}/")

@@ -2,9 +2,10 @@
 
 import math
 import re
+import stat
 from collections import Counter
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 from fusion_pipe import adapter, copies, prompts
@@ -23,41 +24,48 @@ def with_files(call: Call, brief: str, task: str) -> tuple[Call, list[str]]:
     participant, module = call.participant, provider(call.participant.kind)
     context = participant.context or min(module.context(participant) or module.inline, module.inline)
     room = adapter.capacity(replace(participant, context=context))
-    job = call.prompt.removeprefix(brief)
-    room -= len((call.prompt + prompts.render("parts/files", files="")).encode(errors="replace"))
+    prompt, chosen = _filled(call.prompt, call.repo, call.block_secrets, brief, task, room)
+    return replace(call, prompt=prompt), chosen
+
+
+@lru_cache(4)  # most seats of a round have the same prompt and the same room
+def _filled(prompt: str, copy: Path, block: bool, brief: str, task: str, room: int) -> tuple[str, list[str]]:
+    job = prompt.removeprefix(brief)
+    room -= len((prompt + prompts.render("parts/files", files="")).encode(errors="replace"))
     chosen: dict[str, str] = {}
-    for path in _relevant(call.repo, task, job)[:_MOST_FILES]:
-        if f"## File: {path}\n" in brief or f"## Change: {path} (" in brief or (call.repo / path).stat().st_size > room:
+    for path in _relevant(copy, task, job)[:_MOST_FILES] if room > 0 else ():
+        if f"## File: {path}\n" in brief or f"## Change: {path} (" in brief or (copy / path).stat().st_size > room:
             continue
-        text = (call.repo / path).read_text("utf-8-sig", "replace")
-        block = f"## File: {one_line(path, 1000)}\n\n{fenced(text)}\n\n"
-        size = len(block.encode(errors="replace"))
-        if size <= room and "\0" not in text and not (call.block_secrets and redact(text)[1]):
-            chosen[path], room = block, room - size
-    longer = replace(call, prompt=f"{brief}\n{prompts.render('parts/files', files=''.join(chosen.values()))}{job}")
-    return (longer, list(chosen)) if room >= 0 else (call, [])
+        text = (copy / path).read_text("utf-8-sig", "replace")
+        section = f"## File: {one_line(path, 1000)}\n\n{fenced(text)}\n\n"
+        size = len(section.encode(errors="replace"))
+        if size <= room and "\0" not in text and not (block and redact(text)[1]):
+            chosen[path], room = section, room - size
+    longer = f"{brief}\n{prompts.render('parts/files', files=''.join(chosen.values()))}{job}"
+    return (longer, list(chosen)) if room >= 0 else (prompt, [])
 
 
-@cache
 def _relevant(copy: Path, task: str, job: str) -> list[str]:
     """Files that the task or the job cites by path, then those that best match the task's rarer words."""
-    paths = [
-        path for path, entry in copies.walk(copy) if entry.is_file(follow_symlinks=False) and "/.git/" not in f"/{path}"
-    ]
+    paths, scores = _matching(copy, task)
     cited = {word.strip("./") for word in re.findall(r"[\w./-]+", task + " " + job)}
-    scores = Counter[str](
-        {path: 1000 for path in paths if path in cited or ("." in (name := path.rpartition("/")[2]) and name in cited)}
-    )
-    matches = Counter[str]()
+    named = (path for path in paths if path in cited or ("." in (name := path.rpartition("/")[2]) and name in cited))
+    scores = scores + Counter(dict.fromkeys(named, 1000))
+    best_first = sorted(scores.keys() & paths, key=lambda path: (-scores[path], path))
+    return [path for path in best_first[: 2 * _MOST_FILES] if stat.S_ISREG((copy / path).lstat().st_mode)]
+
+
+@lru_cache(1)
+def _matching(copy: Path, task: str) -> tuple[list[str], Counter[str]]:
+    paths, matches = copies.paths(copy), Counter[str]()
     for word in _words(task):
         found = _grep(copy, word)
         defining = _grep(copy, f"(class|def|fn|func|function|interface|struct|type) {word}[^a-z0-9_]") if found else []
         for group in (found, defining, [path for path in paths if word in path.lower()]):
             weight = math.log(1 + len(paths) / len(group)) ** 2 if group else 0
             matches.update({path: round(weight * 10) for path in group if not _GENERATED.search(path)})
-    best = max(matches.values(), default=0)
-    scores.update({path: 999 * score // best for path, score in matches.items() if score * 5 >= best})
-    return sorted(scores.keys() & set(paths), key=lambda path: (-scores[path], path))
+    best = max(matches.values(), default=0) or 1
+    return paths, Counter({path: 999 * score // best for path, score in matches.items() if score * 5 >= best})
 
 
 def _grep(copy: Path, pattern: str) -> list[str]:

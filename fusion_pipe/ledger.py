@@ -91,44 +91,49 @@ def note_prompts(run: Run, name: str, placed: dict[str, tuple[Call, list[str] | 
                 kept |= stored[call.prompt] | {"saw": saw, "web_search": call.web_search}
 
 
-def close_call(run: Run, name: str, stem: str, reply: Reply) -> None:
+def close_calls(run: Run, name: str, ended: dict[str, Reply]) -> None:
+    """Store these seats' replies, in one writing of the status."""
     with run.edit() as status:
-        round_ = status["rounds"][name]
-        attempts = [call for call in round_["calls"] if call["seat"] == stem]
-        call: Json = attempts[-1]
-        if reply.reason is None:
-            call["verdict"] = None if "template" in round_ else replies.verdict(reply.text, round_["role"])
-            if call["verdict"] == replies.MISSING and call["participant"] != "self":
-                reply.reason = "no_ending"
-        raw = f"raw/{name}/{stem}.{len(attempts)}"
-        if reply.reason is None:
-            call["answer"] = f"{'spikes' if round_['role'] == 'spike' else name}/{stem}.md"
-            call["answer_sha256"] = files.sha256(reply.text)
-            files.write(run.path / call["answer"], reply.text)
-            if coverage.is_rosters(round_) and not call["stand_in"]:
-                status["roster"][call["participant"]]["answered"] = True
-        elif reply.text.strip():
-            call["partial"] = f"{raw}.txt"
-            files.write(run.path / call["partial"], reply.text)
-        for suffix, printed in (("out", reply.stdout), ("err", reply.stderr)):
-            if printed.strip() and printed != reply.text:
-                files.write(run.path / f"{raw}.{suffix}", printed)
-        call |= {
-            key: getattr(reply, key) for key in ("status", "reason", "detail", "exit", "seconds", "tokens", "cost")
-        }
-        call |= {"observed_model": reply.model, "called": reply.called}
-        if reply.reason in (None, "quota") and call["quota"]:
-            others = {*status.get("exhausted", ())} - {call["quota"]}
-            status["exhausted"] = sorted(others | {call["quota"]} if reply.reason else others)
-    if reply.reason is None and reply.called and round_["role"] not in ("spike", "selftest"):
-        budget.remember(coverage.answerer(call), reply.cost)
+        calls = [_close(run, status, name, stem, reply) for stem, reply in ended.items()]
+    if status["rounds"][name]["role"] not in ("spike", "selftest"):
+        budget.remember({coverage.answerer(call): call["cost"] for call in calls if call["answer"] and call["called"]})
+
+
+def _close(run: Run, status: Json, name: str, stem: str, reply: Reply) -> Json:
+    round_ = status["rounds"][name]
+    attempts = [call for call in round_["calls"] if call["seat"] == stem]
+    call: Json = attempts[-1]
+    if reply.reason is None:
+        call["verdict"] = None if "template" in round_ else replies.verdict(reply.text, round_["role"])
+        if call["verdict"] == replies.MISSING and call["participant"] != "self":
+            reply.reason = "no_ending"
+    raw = f"raw/{name}/{stem}.{len(attempts)}"
+    if reply.reason is None:
+        call["answer"] = f"{'spikes' if round_['role'] == 'spike' else name}/{stem}.md"
+        call["answer_sha256"] = files.sha256(reply.text)
+        files.write(run.path / call["answer"], reply.text)
+        if coverage.is_rosters(round_) and not call["stand_in"]:
+            status["roster"][call["participant"]]["answered"] = True
+    elif reply.text.strip():
+        call["partial"] = f"{raw}.txt"
+        files.write(run.path / call["partial"], reply.text)
+    for suffix, printed in (("out", reply.stdout), ("err", reply.stderr)):
+        if printed.strip() and printed != reply.text:
+            files.write(run.path / f"{raw}.{suffix}", printed)
+    call |= {key: getattr(reply, key) for key in ("status", "reason", "detail", "exit", "seconds", "tokens", "cost")}
+    call |= {"observed_model": reply.model, "called": reply.called}
+    if reply.reason in (None, "quota") and call["quota"]:
+        others = {*status.get("exhausted", ())} - {call["quota"]}
+        status["exhausted"] = sorted(others | {call["quota"]} if reply.reason else others)
+    return call
 
 
 def _pin(roster: Json, participants: list[Participant]) -> None:
+    slugs = [member["slug"] for member in roster.values()]
     for member in participants:
         if member.name not in roster:
-            free = unique(slug(member.name), (other["slug"] for other in roster.values()))
-            roster[member.name] = {"slug": free, "answered": False}
+            slugs.append(unique(slug(member.name), slugs))
+            roster[member.name] = {"slug": slugs[-1], "answered": False}
         if not roster[member.name]["answered"]:
             roster[member.name] |= {key: getattr(member, key) for key in _PINNED} | {
                 "backup": member.backup and member.backup.name

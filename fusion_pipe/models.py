@@ -1,6 +1,7 @@
 """What a model's name says: who made it, and whether another name means the same model."""
 
 import re
+from functools import cache
 
 from fusion_pipe.calls import Participant
 
@@ -23,6 +24,7 @@ _FAMILIES = {
 _SMALLER = {"mini", "nano", "lite", "flash", "small", "tiny", "spark"}
 
 
+@cache
 def family(model: str) -> str:
     """By the model's own name: the `openai` in `openai/qwen3` is only a protocol or a host."""
     name = "" if is_compound(model) else model.rstrip("/").rpartition("/")[2].lower()

@@ -3,7 +3,9 @@
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 from fusion_pipe import models
 from fusion_pipe.calls import Participant
@@ -139,9 +141,11 @@ def _panel(panel: str | None, config: Config) -> list[Json]:
 
 def _numbered(names: list[str]) -> list[str]:
     """A name given twice means two fresh samples: `claude`, `claude#2`."""
-    numbered: dict[str, None] = {}
+    numbered, free = dict[str, None](), dict[str, Iterator[str]]()
     for name in names:
-        samples = (name, *(f"{name.partition('#')[0]}#{number}" for number in range(2, len(names) + 2)))
+        base = name.partition("#")[0]
+        free[base] = free.get(base) or (f"{base}#{number}" for number in range(2, 2 * len(names) + 2))
+        samples = chain([name], free[base])
         numbered[next(sample for sample in samples if sample not in numbered)] = None
     return list(numbered)
 

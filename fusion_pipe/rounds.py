@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
@@ -21,6 +22,7 @@ from fusion_pipe.text import note
 
 Step = Callable[[], object]
 _HEARTBEAT = 60
+_BATCH_SECONDS = 0.0001  # for each seat
 
 
 def play(run: Run, round_: Round, config: Config, announce: Step | None = None, after: Step | None = None) -> None:
@@ -34,9 +36,10 @@ def play(run: Run, round_: Round, config: Config, announce: Step | None = None, 
             detach(run, announce)
         if table.pending:
             table.play()
+        else:
+            refresh_drift(run)
         if after:
             after()
-        refresh_drift(run)
 
 
 @contextmanager
@@ -81,14 +84,17 @@ class Table:
         self.run, self.round, self.config, self.token = run, round_, config, token
         self.name, self.pending = ledger.open_round(run, round_, token, config.budget)  # by the seat's file name
         self.interrupted, self.errors, self.held = False, list[Exception](), ExitStack()
+        self._ended: dict[str, Reply] = {}
 
     def play(self) -> None:
         async def in_pool() -> None:
             async with self.pool:
                 await self.call_all()
 
-        with self.laid(Pool()):
+        with ThreadPoolExecutor() as thread, self.laid(Pool()):
             anyio.run(in_pool)
+            drifting = thread.submit(refresh_drift, self.run)  # while leaving checks the copy
+        drifting.result()
 
     @contextmanager
     def laid(self, pool: Pool) -> Iterator[None]:
@@ -120,7 +126,7 @@ class Table:
                 await seating.together(self.round, [*self.pending], self._fill_seat, self.answered)
             watchers.cancel_scope.cancel()
         for stem in () if self.interrupted else self.pending:
-            self._end(stem, self.placed[stem][0], seating.late(self.round))
+            await self._end(stem, self.placed[stem][0], seating.late(self.round))
 
     def _waiting(self) -> str:
         return ", ".join(seat.participant.name for seat in self.pending.values())
@@ -154,11 +160,22 @@ class Table:
             reply = Reply(reason="quota", detail=f"not called: {call.participant.quota} ran out earlier", called=False)
         else:
             reply = await seating.within(self.deadline - time.monotonic(), call, adapter._run)
-        self._end(stem, call, reply)
+        await self._end(stem, call, reply)
         return reply
 
-    def _end(self, stem: str, call: Call, reply: Reply) -> None:
-        ledger.close_call(self.run, self.name, stem, reply)
+    async def _end(self, stem: str, call: Call, reply: Reply) -> None:
+        """Calls that end together are stored together: in a large round, rewriting the status is most of the work."""
+        self._ended[stem] = reply
+        with anyio.CancelScope(shield=True):
+            await anyio.sleep(_BATCH_SECONDS * len(self.placed))
+        if stem in self._ended:
+            try:
+                ledger.close_calls(self.run, self.name, self._ended)
+            except Exception:
+                del self._ended[stem]  # the others get a try of their own
+                adapter.set_aside(call, reply)
+                raise
+            self._ended.clear()
         files.remove(call.work)
         if not (call.on_text and reply.text):  # or this would land in the middle of the answer's last line
             took = f" in {reply.seconds:.0f} s" if reply.seconds is not None else ""

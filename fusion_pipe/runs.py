@@ -24,6 +24,7 @@ class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.stored_files = path / ".snapshot/files.zip"
+        self._validated = False
 
     @cached_property
     def _identity(self) -> tuple[str, Path]:
@@ -38,7 +39,7 @@ class Run:
     def repo(self) -> Path:
         return self._identity[1]
 
-    @property
+    @cached_property
     def work(self) -> Path:
         """For calls in flight. Outside the run, so that an answer outlives a full disk there."""
         return files.cache_dir() / "work" / self.id
@@ -111,7 +112,9 @@ class Run:
                 raise FusionError(f"{self.path} has format {status['format']}. Upgrade fusion-pipe to read it.")
             for key in _new_status("", self.path).keys() - status.keys():
                 raise KeyError(key)
-            coverage.summarise(dict(status))
+            if not self._validated:
+                coverage.summarise(dict(status))
+                self._validated = True
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise FusionError(f"{path} is damaged ({error!r}). Restore it, or start a new run.", FAILED) from error
         return status
@@ -133,7 +136,7 @@ def registry(repo: Path) -> Path:
 
 def own_runs(repo: Path) -> Iterator[Run]:
     """The runs that this user made in this repo, newest first."""
-    for entry in sorted(registry(repo).glob("[0-9]*"), reverse=True):
+    for entry in sorted(registry(repo).glob("[0-9]*"), key=lambda entry: entry.name, reverse=True):
         with suppress(FusionError, FileNotFoundError):
             run = Run(Path(os.fsdecode(entry.read_bytes())))
             if run.id == entry.name and run.load()["brief"]:

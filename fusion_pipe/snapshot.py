@@ -10,6 +10,7 @@ import re
 import stat
 import tempfile
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -69,9 +70,15 @@ def _add_layer(scan: _Scan, prefix: str) -> None:
     folder = scan.root / prefix
     layer: Json = {"objects": None, "head": None, "format": "sha1", "shallow": "", "changed": {}, "absent": []}
     if (folder / ".git").exists():
-        untracked, ignored = _others(scan, folder)
-        layer |= _history(folder)
-        candidates = _tracked(scan, prefix, layer)
+        with ThreadPoolExecutor() as pool:
+            others, index = (
+                pool.submit(_others, scan, folder),
+                pool.submit(user_git, folder, "ls-files", "-z", "-t", "--stage"),
+            )
+            layer |= _history(folder)
+            differing = _differing(folder, layer["head"]) if layer["head"] else []
+            candidates = _tracked(scan, prefix, layer, index.result(), differing)
+        untracked, ignored = others.result()
     else:
         with tempfile.TemporaryDirectory() as empty:  # lends git's reading of .gitignore to a plain folder
             private_git(Path(empty), "init", "--bare", "--template=")
@@ -114,27 +121,35 @@ def _history(folder: Path) -> Json:
     }
 
 
-def _tracked(scan: _Scan, prefix: str, layer: Json) -> dict[str, str | None]:
+def _differing(folder: Path, head: str) -> list[tuple[str, str | None, str | None]]:
+    # Comparing would run the clean filters that the repo names.
+    filters = records(user_git(folder, "config", "-z", "--name-only", "--get-regexp", r"^filter\.", check=False))
+    command = ("diff-index", "-z", "--ignore-submodules", head, "--")
+    return raw_diff(user_git(folder, *command, config=dict.fromkeys(filters, "")))
+
+
+def _tracked(
+    scan: _Scan, prefix: str, layer: Json, index: str, differing: list[tuple[str, str | None, str | None]]
+) -> dict[str, str | None]:
     """The tracked files that may differ from the commit, each with its committed entry."""
-    folder, candidates = scan.root / prefix, dict[str, str | None]()
-    for record in records(user_git(folder, "ls-files", "-z", "-t", "--stage")):
-        header, _, path = record.partition("\t")
-        if header[2:8] == SUBMODULE:
-            _add_inner_repo(scan, f"{prefix}{path}/")
-        elif _kept_out(scan, prefix + path) or (header[0] == "S" and not os.path.lexists(folder / path)):
-            layer["absent"].append(path)
-        elif not layer["head"]:
-            candidates[path] = None
-    if layer["head"]:
-        # Comparing would run the clean filters that the repo names.
-        filters = records(user_git(folder, "config", "-z", "--name-only", "--get-regexp", r"^filter\.", check=False))
-        command = ("diff-index", "-z", "--ignore-submodules", layer["head"], "--")
-        absent = set(layer["absent"])
-        for path, committed, now in raw_diff(user_git(folder, *command, config=dict.fromkeys(filters, ""))):
-            if now is None or path in absent:
-                layer["changed"][path] = None
-            else:
-                candidates[path] = committed
+    folder, index = scan.root / prefix, f"\0{index}"
+
+    def paths(header: str) -> list[str]:
+        return re.findall(rf"\0{header}[^\t]*\t([^\0]*)", index)
+
+    for path in (submodules := paths(f". {SUBMODULE}")):
+        _add_inner_repo(scan, f"{prefix}{path}/")
+    # To tell what has drifted, only the files that differ matter.
+    named = {*(paths("") if scan.store or not layer["head"] else (path for path, _, _ in differing))} - {*submodules}
+    absent = {path for path in named if is_private(prefix + path) and _kept_out(scan, prefix + path)}
+    absent.update(path for path in paths("S") if path not in submodules and not os.path.lexists(folder / path))
+    layer["absent"] = sorted(absent)
+    candidates: dict[str, str | None] = {} if layer["head"] else dict.fromkeys(sorted(named - absent))
+    for path, committed, now in differing:
+        if now is None or path in absent:
+            layer["changed"][path] = None
+        else:
+            candidates[path] = committed
     return candidates
 
 
@@ -148,7 +163,7 @@ def _add_inner_repo(scan: _Scan, prefix: str) -> None:
 
 
 def is_private(path: str) -> bool:
-    return bool(CREDENTIAL_FILE.search(path) or _EARLIER_RUN.search(path))
+    return bool(CREDENTIAL_FILE.search(path) or ("runs/" in path and _EARLIER_RUN.search(path)))
 
 
 def _kept_out(scan: _Scan, path: str) -> bool:

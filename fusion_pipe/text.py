@@ -4,6 +4,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import count
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
@@ -44,10 +45,11 @@ def slug(name: str) -> str:
 
 def unique(name: str, taken: Iterable[str]) -> str:
     """`name`, or `name-2` and so on: free even on a disk that ignores case and Unicode form."""
-    used = {_folded(other) for other in taken}
+    used = set(map(_folded, taken))
     return next(free for n in count(1) if _folded(free := name if n == 1 else f"{name}-{n}") not in used)
 
 
+@lru_cache(4096)
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).casefold())
 

@@ -8,7 +8,7 @@ import pytest
 import skills_ref
 
 from fusion_pipe import config_file
-from fusion_pipe.cli import build_parser
+from fusion_pipe.arguments import build_parser
 from fusion_pipe.failures import REMEDIES
 from fusion_pipe.providers import PROVIDERS, provider
 from tests.world import ROOT

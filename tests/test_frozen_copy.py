@@ -317,3 +317,62 @@ def test_copies_never_pile_up(world):
 
     assert len(list((world.home / ".cache/fusion-pipe/copies").iterdir())) == 4
     assert world.status("--run", first)["write_leak"] is False
+
+
+@pytest.fixture
+def large(world):
+    """Large enough for a new run to take over an earlier one's copy. Returns that run."""
+    (world.repo / "outward").symlink_to(world.home)
+    (world.repo / "inward").symlink_to("docs")
+    world.commit({f"many/{n % 20}/{n}.txt": f"{n}\n" for n in range(2100)} | {".env": "A=1", "flips": "a file"})
+    write(world.repo / "scratch/notes.txt", "uncommitted then")
+    write(world.repo / "many/1/1.txt", "edited then")
+    return world.fan("bob")
+
+
+SEEN = "find . -path ./.git -prune -o -type d -print -o -printf '%p %y %m %l\\n' | sort; grep -rs . . --exclude-dir=.git | sort"
+SEEN += "; git status --short; git log -1 --format=%s; git ls-files -v | grep -v ^H"
+
+
+def test_a_copy_that_is_taken_over_is_the_same_as_a_new_one(world, large):
+    [inode] = [path.stat().st_ino for path in world.home.glob(".cache/fusion-pipe/copies/*/repo/many/5/5.txt")]
+    shutil.rmtree(world.repo / "scratch")
+    shutil.rmtree(world.repo / "many/2")
+    for name in ("flips", "inward", "outward"):
+        (world.repo / name).unlink()
+    (world.repo / "inward").symlink_to("/etc")
+    world.git("checkout", "many/1/1.txt")
+    world.commit({"flips/now.txt": "a folder", "outward": "a file now", "many/3/3.txt": "committed", "a.pem": "key"})
+    (world.repo / "many/4/4.txt").chmod(0o755)
+    (world.repo / "app.py").unlink()
+    write(world.repo / "new/untracked.txt", "uncommitted now")
+
+    warm = world.in_copy(SEEN)
+
+    assert [path.stat().st_ino for path in world.home.glob(".cache/fusion-pipe/copies/*/repo/many/5/5.txt")] == [inode]
+    world.pipe("cleanup")
+    assert warm == world.in_copy(SEEN, task="Cold")
+
+
+def test_the_run_whose_copy_was_taken_still_sees_its_own_tree(world, large):
+    write(world.repo / "scratch/notes.txt", "edited since")
+    world.pipe("brief", "Another task")
+    world.script("bob", "answer(open('scratch/notes.txt').read())")
+
+    world.pipe("fan", "--role", "locate", "--run", large)
+
+    assert (large / "locate/bob.md").read_text() == "uncommitted then\n"
+
+
+def test_a_copy_that_was_written_to_is_not_taken_over(world, large):
+    [file] = world.home.glob(".cache/fusion-pipe/copies/*/repo/many/5/5.txt")
+    file.write_text("X\n")
+
+    assert world.in_copy("cat many/5/5.txt") == "5\n"
+    world.pipe("fan", "--role", "locate", "--run", large, code=3)
+
+
+def test_a_write_to_a_copy_that_was_taken_over_is_a_leak(world, large):
+    world.script("ann", "open('many/5/5.txt', 'w').write('X\\n'); answer()")
+
+    assert "many/5/5.txt" in world.pipe("fan", "ann", "--task", "Again", code=3).stdout

@@ -1,6 +1,7 @@
 import hashlib
 import json
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -294,3 +295,25 @@ def test_steps_out_of_order_say_what_to_do(world):
     assert "needs two drafts" in world.pipe("cross", code=2).stderr
     assert "nobody has voted" in world.pipe("record", "consensus", code=1).stderr
     assert "has no receipt" in world.pipe("verify", code=1).stderr
+
+
+def test_an_agreeing_plan_costs_the_host_little_and_each_prompt_starts_alike(world):
+    said = world.pipe("brief", "Add a greeting")
+    run = said.stdout.strip()
+    plan, printed = write(Path(run, "proposal.md"), "1. Greet.\n"), [said]
+    for step in (
+        ["fan", "ann", "bob", "cat"],
+        ["cross"],
+        ["collect", "--blind"],
+        ["vote", plan],
+        ["record", "consensus"],
+    ):
+        if step[0] in ("collect", "record"):
+            printed.append(world.pipe(*step, "--run", run))
+        else:
+            printed.append(world.pipe(*step, "--run", run, "--detach", code=4))
+            printed.append(world.pipe("status", "--run", run, "--wait", 100))
+
+    usual = "/home/user/projects/example/runs/20270104-101500"
+    assert len("".join(each.stdout + each.stderr for each in printed).replace(run, usual)) < 2000
+    assert all(call["prompt"].startswith(Path(run, "brief.md").read_text()) for call in world.calls())

@@ -9,6 +9,7 @@ from fusion_pipe.answer.results import Answer
 from fusion_pipe.calls import Participant, Round, Seat
 from fusion_pipe.commands import own_run_of
 from fusion_pipe.commands._playing import drafts_of, play
+from fusion_pipe.errors import FusionError
 from fusion_pipe.files import Json
 from fusion_pipe.review import bar
 from fusion_pipe.runs import Run
@@ -16,6 +17,8 @@ from fusion_pipe.text import fenced, note
 
 
 def main(args: Namespace) -> int:
+    if args.rank and args.template:
+        raise FusionError("--rank only compares, so it takes no --template. Drop one of them.")
     run = own_run_of(args)
     settings, status = config.load(run.repo, args.timeout), run.load()
     source, drafts = drafts_of(status, "judge")

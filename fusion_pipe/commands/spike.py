@@ -14,8 +14,8 @@ def main(args: Namespace) -> int:
     run = own_run_of(args)
     hypothesis = text_of("hypothesis", args.hypothesis, args.prompt).strip()
     facts = {"hypothesis": redact(plain(hypothesis))[0]}
-    if args.evidence and args.dry_run:
-        raise FusionError("--evidence calls nobody, so it has no --dry-run. Drop one of them.")
+    if args.evidence and (args.dry_run or args.by):
+        raise FusionError("--evidence calls nobody, so it takes no --by or --dry-run. Drop one of them.")
     if args.evidence:
         evidence = redact(plain(text_of("evidence", None, args.evidence)))[0]
         seat = Seat(Participant("self", "self", "host"), "")
@@ -41,6 +41,6 @@ def main(args: Namespace) -> int:
 def _file(run: Run, round_: Round, evidence: str, as_json: bool) -> int:
     with rounds.runner(run) as token:
         name, pending = ledger.open_round(run, round_, token, {})
-        for stem in pending:
-            ledger.close_call(run, name, stem, Reply(f"The host's own experiment, not a participant's.\n\n{evidence}"))
+        reply = Reply(f"The host's own experiment, not a participant's.\n\n{evidence}")
+        ledger.close_calls(run, name, dict.fromkeys(pending, reply))
     return report.show(run, as_json, [name])

@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cache
 
 from fusion_pipe import files
 from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
@@ -70,6 +71,7 @@ class Provider:
     overhead: int = 0  # tokens of its own system prompt and tools
 
 
+@cache
 def provider(kind: str) -> Provider:
     found: Provider = importlib.import_module(PROVIDERS[kind]).PROVIDER
     return found

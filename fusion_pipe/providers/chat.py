@@ -61,9 +61,9 @@ async def complete(call: Call, reply: Reply, base: str, key: str | None, extra: 
 
 def _proxy(url: str) -> str | None:
     """From the environment alone: asking macOS for its settings can crash a detached process."""
-    parts, proxies = urlsplit(url), getproxies_environment()
-    local = parts.hostname in ("localhost", "127.0.0.1", "::1")
-    return None if local or not proxies or proxy_bypass(parts.netloc) else proxies.get(parts.scheme)
+    parts = urlsplit(url)
+    proxies = {} if parts.hostname in ("localhost", "127.0.0.1", "::1") else getproxies_environment()
+    return None if not proxies or proxy_bypass(parts.netloc) else proxies.get(parts.scheme)
 
 
 async def _refused(response: aiohttp.ClientResponse, reply: Reply) -> None:

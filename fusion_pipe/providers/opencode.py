@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -74,7 +75,7 @@ def _launch(call: Call) -> Launch:
     else:
         folder = files.private_dir(call.work / "scratch")
         private_git(folder, "init", "--template=")  # or it looks for plugins in the folders above
-    env = {f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF}
+    env = {f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF} | _short_catalogue(model)
     env |= {"OPENCODE_CONFIG_CONTENT": json.dumps(_config(call)), "OPENCODE_DB": ":memory:"}
     argv = ["opencode", "run", "--format", "json", "--pure", "--dir", str(folder), "--agent", _AGENT, "--title", "t"]
     argv += ["--print-logs", "--log-level", "INFO", "-m", model, *(["--variant", effort] if effort else [])]
@@ -87,6 +88,21 @@ def _launch(call: Call) -> Launch:
     prefixes = (re.escape(vendor.upper().removesuffix("AI")), _KEYS.get(vendor, "OPENCODE"))
     keys = "|".join([*named, *(rf"{prefix}\w*" for prefix in prefixes)])
     return Launch(argv, env, keys, cwd=folder)
+
+
+def _short_catalogue(model: str) -> dict[str, str]:
+    """Half of opencode's start goes on converting every model that it knows. It gets this provider's entry alone."""
+    whole, (vendor, _, name) = files.user_dir("XDG_CACHE_HOME", ".cache") / "opencode/models.json", model.partition("/")
+    if not whole.is_file() or os.environ.keys() & {"OPENCODE_MODELS_PATH", "OPENCODE_MODELS_URL"}:
+        return {}
+    short = files.cache_dir() / "opencode" / f"{files.sha256(model)[:16]}.json"
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if not short.exists() or short.stat().st_ctime_ns <= whole.stat().st_ctime_ns:
+            entry = json.loads(whole.read_bytes())[vendor]
+            files.write(short, json.dumps({vendor: entry}))
+        if name in json.loads(short.read_bytes())[vendor]["models"]:
+            return {"OPENCODE_MODELS_PATH": str(short)}
+    return {}
 
 
 def _sandbox(call: Call) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from fusion_pipe import copies, files
+from fusion_pipe import checkout, files
 from fusion_pipe.errors import FusionError
 from fusion_pipe.files import Json
 from fusion_pipe.git import private_git, records, user_git
@@ -70,15 +70,15 @@ def _of_layer(copy: Path, prefix: str, layer: Json, base: str | None) -> list[Ch
         # A repo's own attributes could pass a change off as binary.
         files.write(scratch / ".git/info/attributes", "* !diff -filter\n")
         if layer["head"]:
-            copies.borrow_objects(scratch, layer["objects"])
+            checkout.borrow_objects(scratch, layer["objects"])
             private_git(scratch, "read-tree", layer["head"])
-            (scratch / copies.ALTERNATES).unlink()  # or git would touch the user's object for a file that it has
+            (scratch / checkout.ALTERNATES).unlink()  # or git would touch the user's object for a file that it has
         gone = [path for path, entry in layer["changed"].items() if not entry]
         private_git(scratch, "update-index", "--force-remove", "-z", "--stdin", paths=gone)
         stage = ("-C", str(copy / prefix), f"--git-dir={scratch}/.git", tree, "update-index", "--add", "--replace")
         private_git(scratch, *stage, "-z", "--stdin", paths=layer["changed"].keys() - gone)
         if layer["objects"]:
-            copies.borrow_objects(scratch, layer["objects"])
+            checkout.borrow_objects(scratch, layer["objects"])
         diff = ("-c", "core.quotePath=false", "diff", "--cached", "--find-renames", *([base] if base else []))
         listing = iter(records(private_git(scratch, *diff, "--name-status", "-z")))
         text = private_git(scratch, *diff, f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}")

@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from fusion_pipe import copies, files
+from fusion_pipe import checkout, files
 from fusion_pipe.config import Config
 from fusion_pipe.files import Json
 from fusion_pipe.providers import sandbox
@@ -78,7 +78,7 @@ def _bubblewrap(program: str, copy: Path, repo: Path, snapshot: Json, config: Co
     mounts += [(Path("/tmp"), "--bind", scratch), (Path.home(), "--bind", home), (repo, "--bind", copy)]
     mounts += [(repo / path, "--ro-bind", repo / path) for path in borrowed]
     if objects := snapshot["layers"][""]["objects"]:  # the path that the copy borrows from is now the copy's own
-        copies.borrow_objects(copy, "/run/objects")
+        checkout.borrow_objects(copy, "/run/objects")
         mounts.append((Path("/run/objects"), "--ro-bind", Path(objects)))
     argv = ["bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     argv += ["--proc", "/proc", "--dev", "/dev"]

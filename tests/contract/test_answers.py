@@ -273,3 +273,19 @@ def test_doctor_finds_all_well_and_selftests_everyone(world, server):
     assert [row for row in rows if row["state"] != "ok" and row["check"] != "version"] == []
     assert [row["subject"] for row in rows if row["check"] == "live"] == list(NAMES)
     assert len([row for row in rows if re.match(r"\d+\.\d+", row["detail"])]) == len(NAMES)
+
+
+@pytest.mark.parametrize("model", ["listed", "newer"])
+def test_opencode_starts_with_one_providers_catalogue_if_that_has_the_model(world, server, model):
+    facts = {"name": "M", "release_date": "2026-01-01", "tool_call": True, "limit": {"context": 99_000, "output": 999}}
+    facts |= dict.fromkeys(("attachment", "reasoning", "temperature"), False) | {"cost": {"input": 1000, "output": 0}}
+    entry = {"id": "deepseek", "name": "D", "env": [], "npm": "@ai-sdk/openai-compatible", "api": f"{server.url}/v1"}
+    whole = world.home / ".cache/opencode/models.json"
+    for name in dict.fromkeys(["listed", model]):  # the catalogue is updated in between
+        catalogue = {"deepseek": entry | {"models": {name: facts | {"id": name}}}, "other": entry | {"models": {}}}
+        write(whole, json.dumps(catalogue))
+        world.fan(f"opencode:deepseek/{name}")
+
+    assert world.status()["totals"]["cost"] == pytest.approx(0.1)
+    short = [json.loads(path.read_text()) for path in world.home.glob(".cache/fusion-pipe/opencode/*")]
+    assert short and all([*catalogue] == ["deepseek"] for catalogue in short)
