@@ -10,14 +10,15 @@ from functools import partial
 
 import anyio
 
-from fusion_pipe import files, process
-from fusion_pipe.calls import MAX_OUTPUT, NOWHERE, Call, Launch, Output, Participant, Reply
-from fusion_pipe.failures import classify
+from fusion_pipe.base import files
+from fusion_pipe.base.redact import redact, redact_json, secret_values
+from fusion_pipe.base.text import one_line, plain
+from fusion_pipe.calling import process
+from fusion_pipe.calling.calls import MAX_OUTPUT, NOWHERE, Call, Launch, Output, Participant, Reply
+from fusion_pipe.calling.failures import classify
+from fusion_pipe.calling.replies import FREE_ROLES, after_thoughts, non_answer
 from fusion_pipe.providers import provider
-from fusion_pipe.redact import redact, redact_json, secret_values
-from fusion_pipe.replies import FREE_ROLES, after_thoughts, non_answer
-from fusion_pipe.streaming import Stream
-from fusion_pipe.text import one_line, plain
+from fusion_pipe.streaming import Follower, Stream
 
 BYTES_PER_TOKEN, SAFE_BYTES_PER_TOKEN = 4, 3
 _USUAL_REPLY = 8192  # tokens
@@ -135,7 +136,7 @@ async def _spawn(call: Call, launch: Launch, deadline: float) -> Reply:
         (call.work / name).unlink(missing_ok=True)
     streams, reply, last_read = process.Streams(call.work), None, 0.0
     argv = [os.path.abspath(shutil.which(launch.argv[0]) or launch.argv[0]), *launch.argv[1:]]
-    so_far, told = provider(call.participant.kind).so_far, ""
+    follow = Follower(call)
     async with process.started(argv, process.environment(launch), launch.cwd or call.repo, call.work) as keeper:
         with anyio.move_on_after(deadline - time.monotonic()):
             while reply is None:
@@ -146,9 +147,8 @@ async def _spawn(call: Call, launch: Launch, deadline: float) -> Reply:
                     if gone and streams.output.exit is None:
                         streams.output.exit = keeper.returncode or 1
                     reply, last_read = _read(call, streams), time.monotonic()
-                if call.on_text and reply is None and (text := so_far(streams.output, call)).startswith(told):
-                    call.on_text(text[len(told) :])
-                    told = text
+                if reply is None:
+                    follow(streams.output)
     if reply is None:
         streams.output.exit = -1  # lets the provider hand over whatever text came
         return _timed_out(_read(call, streams) or Reply(), call)

@@ -29,6 +29,10 @@ def build_parser(first_word: str | None = None) -> ArgumentParser:
     return parser
 
 
+def subcommands(parser: ArgumentParser) -> dict[str, ArgumentParser]:
+    return next(action.choices for action in parser._actions if isinstance(action.choices, dict))
+
+
 def _command(summary: str, example: str, *shared: _Adder) -> Callable[[_Adder], None]:
     return lambda own: _COMMANDS.update({own.__name__.strip("_"): (summary, example, (own, *shared, _json))})
 
@@ -113,6 +117,7 @@ def _fan(sub: ArgumentParser) -> None:
 
 @_command("Have each draft, or serious finding, checked by another.", "--all", _round)
 def _cross(sub: ArgumentParser) -> None:
+    _option(sub, "[ID...]", "in a review: the findings to challenge (default: the serious ones that no test confirms)")
     _option(sub, "--all", "everyone checks every other draft")
     _option(sub, "--by PARTICIPANT", "in a review: who challenges the findings")
     _option(sub, "--rebut", "in a review: let challenged findings be defended, once")

@@ -10,9 +10,9 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from fusion_pipe import attestation, files
 from fusion_pipe.arguments import build_parser
-from fusion_pipe.errors import FAILED, INTERRUPTED, NESTED, FusionError
+from fusion_pipe.base import attestation, files
+from fusion_pipe.base.errors import FAILED, INTERRUPTED, NESTED, FusionError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -42,8 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, code: int) -> int:
-    from fusion_pipe.redact import redact
-    from fusion_pipe.text import note
+    from fusion_pipe.base.redact import redact
+    from fusion_pipe.base.text import note
 
     note(f"fusion-pipe: {redact(message)[0]}")
     return code

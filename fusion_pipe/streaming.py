@@ -1,16 +1,42 @@
 """Passing an answer on as it is written, without letting a credential through in pieces."""
 
+import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
-from fusion_pipe.redact import redact
-from fusion_pipe.replies import after_thoughts
-from fusion_pipe.text import plain
+from fusion_pipe.base.redact import redact
+from fusion_pipe.base.text import one_line, plain
+from fusion_pipe.calling.calls import Call, Output
+from fusion_pipe.calling.replies import after_thoughts
+from fusion_pipe.providers import provider
 
 REVISED = "\n\n[The above was not its final answer. This is:]\n\n"
 _LAST_WORD = re.compile(r"[!-~\r\x1b]*")  # matched backwards; a credential with a shape is one such word
 _OPEN_KEY = re.compile(r"-----BEGIN(?: [A-Z0-9 ]*-{0,4}$| [A-Z0-9 ]*PRIVATE KEY(?![\s\S]*?-----END [A-Z0-9 ]*-----\s))")
+# The CLIs' events differ, but their tools' arguments have much the same names.
+_STEP = re.compile(rb'"(?:file_path|filePath|target_file|pattern|command|query)": ?("(?:[^"\\]|\\.)*+")')
 _CONTEXT = 100  # characters: a value is known by the name before it
+
+
+class Follower:
+    """Tells a call's listeners what is new in its program's output."""
+
+    def __init__(self, call: Call) -> None:
+        self._call, self._provider, self._told, self._scanned = call, provider(call.participant.kind), "", 0
+
+    def __call__(self, output: Output) -> None:
+        call, end = self._call, output.stdout.rfind(b"\n") + 1
+        if call.on_text and (text := self._provider.so_far(output, call)).startswith(self._told):
+            call.on_text(text[len(self._told) :])
+            self._told = text
+        if call.on_step and self._provider.cli and (found := _STEP.findall(output.stdout, self._scanned, end)):
+            with suppress(ValueError):
+                step = re.sub(
+                    r"(?s)^\S*sh -l?c (['\"]?)(.*)\1$", r"\2", json.loads(found[-1]).replace(f"{call.repo}/", "")
+                )
+                call.on_step(one_line(redact(step)[0], 120))
+        self._scanned = end
 
 
 class Stream:

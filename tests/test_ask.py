@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusion_pipe.redact import redact
+from fusion_pipe.base.redact import redact
 from fusion_pipe.streaming import Stream
 from tests.model_server import ModelServer
 from tests.world import contents, stored_text, until, write

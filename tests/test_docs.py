@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import subprocess
@@ -7,10 +8,11 @@ from pathlib import Path
 import pytest
 import skills_ref
 
-from fusion_pipe import config_file
-from fusion_pipe.arguments import build_parser
-from fusion_pipe.failures import REMEDIES
+import fusion_pipe
+from fusion_pipe.arguments import build_parser, subcommands
+from fusion_pipe.calling.failures import REMEDIES
 from fusion_pipe.providers import PROVIDERS, provider
+from fusion_pipe.settings import config_file
 from tests.world import ROOT
 
 SKILL = ROOT / "skills/fusion/SKILL.md"
@@ -44,10 +46,21 @@ def test_links_and_configuration_examples(page):
 
 
 def test_the_example_in_each_help_parses():
-    [commands] = [action.choices for action in build_parser()._actions if action.dest == "command"]
-
-    for name, command in commands.items():
+    for name, command in subcommands(build_parser()).items():
         assert build_parser().parse_args(shlex.split(command.epilog)[2:]).command == name
+
+
+def test_the_reference_has_not_drifted():
+    made = subprocess.run([sys.executable, ROOT / "scripts/reference.py"], capture_output=True, text=True, check=True)
+
+    assert made.stdout == (ROOT / "docs/reference.md").read_text(), "python scripts/reference.py > docs/reference.md"
+
+
+def test_the_readme_lists_every_page_and_the_plugin_has_the_version():
+    assert [
+        page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in (ROOT / "README.md").read_text()
+    ] == []
+    assert json.loads((ROOT / ".claude-plugin/plugin.json").read_text())["version"] == fusion_pipe.__version__
 
 
 def test_the_skill_is_valid_short_and_leads_with_the_gate():

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fusion_pipe.failures import REMEDIES
+from fusion_pipe.calling.failures import REMEDIES
 from tests.world import write
 
 

@@ -330,7 +330,8 @@ def large(world):
     return world.fan("bob")
 
 
-SEEN = "find . -path ./.git -prune -o -type d -print -o -printf '%p %y %m %l\\n' | sort; grep -rs . . --exclude-dir=.git | sort"
+SEEN = "find . -path ./.git -prune -o -type d -print -o -printf '%p %y %m %l\\n' | sort"
+SEEN += "; grep -rs . . --exclude-dir=.git | sort"
 SEEN += "; git status --short; git log -1 --format=%s; git ls-files -v | grep -v ^H"
 
 

@@ -1,12 +1,13 @@
-import os
+import shutil
 import subprocess
 import sys
-import zipfile
+from pathlib import Path
 
 import pytest
 
 from tests.world import PIPE, ROOT, contents, write
 
+WHEELS = ROOT / ".ci/wheels"
 SKILL = ROOT / "skills/fusion/SKILL.md"
 
 
@@ -47,16 +48,40 @@ def test_an_edited_skill_is_kept(world):
     assert edited.read_text() == "my edits"
 
 
-def test_a_wheel_carries_the_skill_and_the_prompts(world):
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", world.top / "dist"]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    [wheel] = (world.top / "dist").iterdir()
-    zipfile.ZipFile(wheel).extractall(world.top / "site")
-    write(world.top / "site/fusion_pipe/skill/references/proof.md", "from the wheel")
-    world.env["PYTHONPATH"] = str(world.top / "site")
-    world.pipe("install")
-    world.fan("ann")
+@pytest.mark.skipif(not WHEELS.exists(), reason="needs the dependencies' wheels, which `.ci/run` downloads")
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("installer", ["pip", "pipx", "uv"])
+def test_it_installs_and_works_outside_the_checkout(world, installer, source):
+    def run(*argv, cwd=world.repo, code=0):
+        ran = subprocess.run(argv, cwd=cwd, env=world.env, input="", capture_output=True, text=True)
+        assert ran.returncode == code, ran.stdout + ran.stderr
+        return ran.stdout + ran.stderr
 
-    assert (world.home / ".agents/skills/fusion/references/proof.md").exists()
+    clone, tools, program = (
+        world.clone_of_the_project(),
+        Path(sys.executable).parent,
+        world.home / ".local/bin/fusion-pipe",
+    )
+    spec = f"git+{clone.as_uri()}"
+    if source == "wheel":
+        run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", world.top / "dist", cwd=clone)
+        [spec] = (world.top / "dist").iterdir()
+    world.env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(WHEELS), "PIPX_DEFAULT_BACKEND": "pip"}
+    if installer == "pip":
+        run(sys.executable, "-m", "venv", "--without-pip", world.home / ".local")
+        run(sys.executable, "-m", "pip", "--python", program.with_name("python"), "install", "--no-compile", spec)
+    elif installer == "pipx":
+        run(tools / "pipx", "install", spec)
+    else:
+        run(tools / "uv", "tool", "install", "--python", sys.executable, "--no-index", "--find-links", WHEELS, spec)
+    shutil.rmtree(clone)
+
+    plan = write(world.top / "plan.md", "1. Greet.")
+    for step in (["fan", "ann", "bob", "--task", "Greet"], ["cross"], ["vote", plan], ["record", "consensus"]):
+        run(program, *step)
+    run(program, "collect", "--format", "html")
+    run(program, "ask", "Why?", "-m", "ann", "-m", "bob")
+    run(program, "install")
+    assert "`server` extra" in run(program, "serve", code=2)
     assert (world.home / ".agents/skills/fusion/SKILL.md").read_text() == SKILL.read_text()
-    assert os.listdir(world.top / "site/fusion_pipe/skill/prompts") != []
+    assert (world.home / ".claude/skills/fusion/pipe-path.txt").read_text() == f"{program}\n"

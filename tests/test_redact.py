@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusion_pipe.redact import CREDENTIAL_FILE, MARK, redact, secret_values
+from fusion_pipe.base.redact import CREDENTIAL_FILE, MARK, redact, secret_values
 from tests.credentials import BEGIN, BODY, END, KEY, PEM, SHAPES
 
 keys = st.sampled_from(sorted(SHAPES)).flatmap(

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusion_pipe.models import family, same_model
-from fusion_pipe.replies import ENDINGS, anonymous, ending, non_answer
-from fusion_pipe.text import fenced
+from fusion_pipe.base.text import fenced
+from fusion_pipe.calling.models import family, same_model
+from fusion_pipe.calling.replies import ENDINGS, anonymous, ending, non_answer
 
 endings = st.sampled_from([(role, tag, value) for role, (tag, values) in ENDINGS.items() for value in values])
 forms = st.sampled_from(

@@ -7,8 +7,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusion_pipe.replies import review_block
-from fusion_pipe.text import fenced
+from fusion_pipe.base.text import fenced
+from fusion_pipe.calling.replies import review_block
 from tests.reviews import INVENTED, TRUE, answer, break_it, findings, finds, refusal, review
 from tests.test_text import outside_fences
 from tests.world import ROOT, write
@@ -283,3 +283,19 @@ def test_the_prompts_own_example_is_no_answer(world):
     review(world, code=1)
 
     assert world.status()["participants"]["ann"]["reason"] == "no_ending"
+
+
+def test_the_host_can_name_the_findings_to_challenge(world):
+    write(world.repo / "app.py", "print('one')\nprint('two')\n")
+    world.pipe("brief", "--diff")
+    raised = {"major": "print('one')", "minor": "print('two')"}
+    finds(
+        world, "ann", *({"severity": how, "file": "app.py", "quote": q, "claim": "Wrong"} for how, q in raised.items())
+    )
+    world.pipe("fan", "ann", "bob", "--role", "review")
+
+    assert "Known: F1, F2" in world.pipe("cross", "F3", code=2).stderr
+    world.pipe("cross", "f2")
+
+    [challenge] = world.calls("challenge")
+    assert '"quote": "print(\'two\')"' in challenge["prompt"]

@@ -45,7 +45,7 @@ class World:
 
     def actor(self, name, family, *argv):
         command = [sys.executable, "-I", "-S", str(ROOT / "tests/actor.py"), str(self.stage), name, *argv]
-        return {"command": command, "family": family}
+        return {"command": command, "family": family, "scripted": True}
 
     def configure(self, **settings):
         self.settings |= settings
@@ -67,6 +67,16 @@ class World:
             write((cwd or self.repo) / name, content)
         self.git("add", "-A", cwd=cwd)
         self.git("commit", "-m", message, cwd=cwd)
+
+    def clone_of_the_project(self):
+        """As it is in the working tree, committed."""
+        clone = self.top / "fusion-pipe"
+        for name in self.git("-c", "safe.directory=*", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
+            if (ROOT / name).exists():
+                write(clone / name, (ROOT / name).read_bytes())
+        self.git("init", cwd=clone)
+        self.commit({}, cwd=clone)
+        return clone
 
     def start(self, *args, **options):
         options = {"cwd": self.repo, "stdin": subprocess.DEVNULL, "start_new_session": True} | options

@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from fusion_pipe import files, snapshot
 from fusion_pipe.answer.panel import Panel
 from fusion_pipe.answer.question import Question
 from fusion_pipe.answer.results import Answer, Fusion, Totals
+from fusion_pipe.base import files
+from fusion_pipe.frozen import snapshot
 
 MOST = 2000  # entries; past that, the older half goes
 

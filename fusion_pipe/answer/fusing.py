@@ -6,14 +6,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
-from fusion_pipe import admission, budget, files, prompts, replies
 from fusion_pipe.answer.panel import Panel, Template
 from fusion_pipe.answer.question import Question
 from fusion_pipe.answer.results import Answer, Fusion, Totals
-from fusion_pipe.calls import Participant, Reply, Round, Seat
-from fusion_pipe.config import Config
-from fusion_pipe.files import Json
-from fusion_pipe.text import fenced, listed
+from fusion_pipe.base import files
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.text import fenced, listed
+from fusion_pipe.calling import replies
+from fusion_pipe.calling.calls import Participant, Reply, Round, Seat
+from fusion_pipe.play import admission, prompts
+from fusion_pipe.settings.config import Config
+from fusion_pipe.store import budget
 
 
 class Desk(Protocol):

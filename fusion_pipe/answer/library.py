@@ -9,14 +9,14 @@ from typing import Any, ParamSpec, TypeVar
 
 import anyio
 
-from fusion_pipe import config
 from fusion_pipe.answer import memory
 from fusion_pipe.answer.panel import choose
 from fusion_pipe.answer.question import plain_question
 from fusion_pipe.answer.results import Answer, Fusion, Totals
-from fusion_pipe.calls import Pool
-from fusion_pipe.errors import FusionError
-from fusion_pipe.git import repo_root
+from fusion_pipe.base.errors import FusionError
+from fusion_pipe.base.git import repo_root
+from fusion_pipe.calling.calls import Pool
+from fusion_pipe.settings import config
 
 __all__ = ["Answer", "Fusion", "FusionError", "Totals", "fuse", "fuse_sync"]
 Arguments = ParamSpec("Arguments")

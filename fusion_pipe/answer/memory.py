@@ -11,17 +11,22 @@ from typing import TypeVar
 
 import anyio
 
-from fusion_pipe import adapter, admission, briefing, budget, copies, files, host, seating
+from fusion_pipe import adapter
 from fusion_pipe.answer import cache, fusing
 from fusion_pipe.answer.panel import Panel
 from fusion_pipe.answer.question import Question
 from fusion_pipe.answer.results import Answer, Fusion
-from fusion_pipe.calls import Call, Participant, Pool, Reply, Round, Seat
-from fusion_pipe.config import Config
-from fusion_pipe.errors import WRITE_LEAK, FusionError
-from fusion_pipe.files import Json
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import WRITE_LEAK, FusionError
+from fusion_pipe.base.files import Json
+from fusion_pipe.calling.calls import Call, Participant, Pool, Reply, Round, Seat
+from fusion_pipe.frozen import copies
+from fusion_pipe.play import admission, briefing, host, seating
+from fusion_pipe.play.brief import Request
 from fusion_pipe.providers import provider
-from fusion_pipe.runs import Run
+from fusion_pipe.settings.config import Config
+from fusion_pipe.store import budget
+from fusion_pipe.store.runs import Run
 
 MAX_PROGRAMS = 16  # at once in one pool; further calls wait
 T = TypeVar("T")
@@ -126,7 +131,7 @@ async def fuse(
 
 @contextmanager
 def _frozen(repo: Path, config: Config) -> Iterator[tuple[Run, Path]]:
-    with briefing.scratch_run(briefing.Request("A question.\n", verbatim=True), repo, config) as run:
+    with briefing.scratch_run(Request("A question.\n", verbatim=True), repo, config) as run:
         with copies.frozen(run) as copy:
             yield run, copy
         if run.load()["write_leak"]:

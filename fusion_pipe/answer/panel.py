@@ -4,11 +4,13 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from fusion_pipe import config, files, prompts, roster
-from fusion_pipe.calls import Participant
-from fusion_pipe.config import Config
-from fusion_pipe.errors import FusionError, unknown
-from fusion_pipe.files import Json
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import FusionError, unknown
+from fusion_pipe.base.files import Json
+from fusion_pipe.calling.calls import Participant
+from fusion_pipe.play import prompts
+from fusion_pipe.settings import config, roster
+from fusion_pipe.settings.config import Config
 
 GRACE = 5.0
 

@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from fusion_pipe import prompts
-from fusion_pipe.calls import Participant, Reply
-from fusion_pipe.errors import FusionError
-from fusion_pipe.files import Json
+from fusion_pipe.base.errors import FusionError
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.redact import MARK
+from fusion_pipe.base.text import fenced, one_line
+from fusion_pipe.calling.calls import Participant, Reply
+from fusion_pipe.play import prompts
 from fusion_pipe.providers import provider
-from fusion_pipe.redact import MARK
-from fusion_pipe.text import fenced, one_line
 
 _MAX_DEPTH = 64
 _ROLES = ("system", "developer", "user", "assistant", "tool")

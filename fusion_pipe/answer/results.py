@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-from fusion_pipe import failures
-from fusion_pipe.calls import Participant, Reply
+from fusion_pipe.calling import failures
+from fusion_pipe.calling.calls import Participant, Reply
 
 
 @dataclass(frozen=True)

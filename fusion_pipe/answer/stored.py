@@ -1,12 +1,12 @@
 """Playing a fusion's rounds in a run, so that `ask` can be followed, stopped and taken up again like any round."""
 
-from fusion_pipe import budget, coverage
-from fusion_pipe.calls import Pool, Reply, Round
-from fusion_pipe.config import Config
-from fusion_pipe.errors import FusionError
-from fusion_pipe.files import Json
-from fusion_pipe.rounds import Table
-from fusion_pipe.runs import Run
+from fusion_pipe.base.errors import FusionError
+from fusion_pipe.base.files import Json
+from fusion_pipe.calling.calls import Pool, Reply, Round
+from fusion_pipe.play.table import Table
+from fusion_pipe.settings.config import Config
+from fusion_pipe.store import budget, coverage
+from fusion_pipe.store.runs import Run
 
 
 class Desk:

@@ -4,11 +4,12 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from fusion_pipe import files, runs
-from fusion_pipe.errors import FusionError
-from fusion_pipe.git import repo_root
-from fusion_pipe.redact import CREDENTIAL_FILE
-from fusion_pipe.runs import Run
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import FusionError
+from fusion_pipe.base.git import repo_root
+from fusion_pipe.base.redact import CREDENTIAL_FILE
+from fusion_pipe.store import runs
+from fusion_pipe.store.runs import Run
 
 
 def repo_of(args: Namespace) -> Path:

@@ -3,13 +3,15 @@
 from argparse import Namespace
 from dataclasses import replace
 
-from fusion_pipe import coverage, ledger, report, rounds
-from fusion_pipe.calls import Round
-from fusion_pipe.config import Config
-from fusion_pipe.config_file import BUDGET
-from fusion_pipe.errors import RUNNING, FusionError
-from fusion_pipe.files import Json
-from fusion_pipe.runs import Run
+from fusion_pipe.base.errors import RUNNING, FusionError
+from fusion_pipe.base.files import Json
+from fusion_pipe.calling.calls import Round
+from fusion_pipe.play import rounds
+from fusion_pipe.reports import report
+from fusion_pipe.settings.config import Config
+from fusion_pipe.settings.config_file import BUDGET
+from fusion_pipe.store import coverage, ledger
+from fusion_pipe.store.runs import Run
 
 
 def caps_of(args: Namespace) -> Json:
@@ -47,7 +49,7 @@ def play(run: Run, round_: Round, config: Config, args: Namespace, after: rounds
 
     config = capped(run, config, args)
     if args.dry_run:
-        from fusion_pipe import dry_run
+        from fusion_pipe.play import dry_run
 
         return dry_run.show(run, round_, config, args.json)
     rounds.play(run, round_, config, show if args.detach else None, after)

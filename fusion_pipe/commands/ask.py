@@ -9,20 +9,25 @@ from pathlib import Path
 
 import anyio
 
-from fusion_pipe import admission, briefing, budget, config, coverage, files, report, rounds, runs
 from fusion_pipe.answer import cache, fusing, stored
 from fusion_pipe.answer.panel import Panel, choose
 from fusion_pipe.answer.question import Question
 from fusion_pipe.answer.results import Answer, Fusion
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import DONE, FAILED, WRITE_LEAK, FusionError
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.redact import redact
+from fusion_pipe.base.text import counted, fenced, note, plain, say
 from fusion_pipe.commands import named_file, repo_of
 from fusion_pipe.commands._playing import capped, caps_of, play
-from fusion_pipe.config import Config
-from fusion_pipe.drift import refresh_drift
-from fusion_pipe.errors import DONE, FAILED, WRITE_LEAK, FusionError
-from fusion_pipe.files import Json
-from fusion_pipe.redact import redact
-from fusion_pipe.runs import Run
-from fusion_pipe.text import counted, fenced, note, plain
+from fusion_pipe.frozen.drift import refresh_drift
+from fusion_pipe.play import admission, briefing, rounds
+from fusion_pipe.play.brief import Request
+from fusion_pipe.reports import report
+from fusion_pipe.settings import config
+from fusion_pipe.settings.config import Config
+from fusion_pipe.store import budget, coverage, runs
+from fusion_pipe.store.runs import Run
 
 _STDIN_PATIENCE = 3  # seconds; a host may leave stdin open and never write to it
 
@@ -38,7 +43,7 @@ def main(args: Namespace) -> int:
     if entry and (known := cache.load(entry)):
         return _show(known, None, False, args)
     fusing.admit(question, panel, settings)
-    first, request = fusing.asking(question, panel, bool(repo)), briefing.Request(question.text, verbatim=True)
+    first, request = fusing.asking(question, panel, bool(repo)), Request(question.text, verbatim=True)
     if args.dry_run:
         with briefing.scratch_run(request, repo or _no_repo(), settings) as run:
             note(f"After these, {panel.judge.name} would judge, by the template {panel.template.name}.")
@@ -106,9 +111,8 @@ def _has_stdin(optional: bool) -> bool:
 
 def _no_repo() -> Path:
     """Outside a repo, participants see this empty folder, and runs are kept in it."""
-    folder = files.private_dir(files.state_dir() / "no-repo").resolve()
-    files.write(folder / ".gitignore", "*\n")
-    return folder
+    files.write(runs.no_repo() / ".gitignore", "*\n")
+    return runs.no_repo()
 
 
 def _is_unfused(run: Run, status: Json) -> bool:
@@ -123,9 +127,7 @@ def _is_unfused(run: Run, status: Json) -> bool:
 def _show(fusion: Fusion, run: Run | None, streamed: bool, args: Namespace) -> int:
     status = run.load() if run else {}
     if args.json:
-        report.say(
-            True, {"run": run and str(run.path), **asdict(fusion), "write_leak": status.get("write_leak", False)}
-        )
+        say(True, {"run": run and str(run.path), **asdict(fusion), "write_leak": status.get("write_leak", False)})
     elif not fusion.fused:
         shown = [_section(member) for member in fusion.members if member.status == "ok"]
         print(plain("\n\n".join([*["[The text above was cut off.]"] * streamed, fusion.notes[0], *shown])))

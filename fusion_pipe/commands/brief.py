@@ -1,16 +1,21 @@
 import os
 from argparse import Namespace
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
-from fusion_pipe import briefing, config, report, runs
+from fusion_pipe.base.errors import DONE, FusionError
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.text import counted, listed, note, say
 from fusion_pipe.commands import folder_of, named_file, repo_of, text_of
-from fusion_pipe.drift import refresh_drift
-from fusion_pipe.errors import DONE, FusionError
-from fusion_pipe.files import Json
+from fusion_pipe.frozen.drift import refresh_drift
+from fusion_pipe.play import briefing
+from fusion_pipe.play.brief import Request
 from fusion_pipe.review import UNSETTLED, bar, changes, packet
 from fusion_pipe.review.packet import Subject
-from fusion_pipe.runs import Run
-from fusion_pipe.text import counted, listed, note
+from fusion_pipe.settings import config
+from fusion_pipe.store import runs
+from fusion_pipe.store.runs import Run
 
 
 def main(args: Namespace) -> int:
@@ -26,9 +31,10 @@ def main(args: Namespace) -> int:
         if implied
         else text_of("task", args.task, args.prompt)
     )
-    run = briefing.start(
-        briefing.Request(task, folder_of(args, repo), args.focus, named, subject=subject), args.run, repo, settings
-    )
+    request = Request(task, folder_of(args, repo), args.focus, named, subject=asdict(subject) if subject else None)
+    build = partial(packet.build, subject=subject or Subject(), named=named) if subject or named else None
+    end = changes.commit(repo, subject.end) if subject and subject.end else None
+    run = briefing.start(request, args.run, repo, settings, build, end)
     if earlier:
         _carry(run, earlier, settings)
     status = run.load()
@@ -41,9 +47,7 @@ def main(args: Namespace) -> int:
         if review["not_shown"]:
             note(f"Changed, but shown to nobody: {listed(review['not_shown'])}")
         note(f"{counted(len(review['files']), 'file')} to review. Preset {review['preset']}: {needs}.")
-    report.say(
-        args.json, {"run": str(run.path), **{key: status.get(key) for key in ("brief", "review")}}, str(run.path)
-    )
+    say(args.json, {"run": str(run.path), **{key: status.get(key) for key in ("brief", "review")}}, str(run.path))
     return DONE
 
 

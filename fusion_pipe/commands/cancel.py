@@ -2,9 +2,9 @@ import time
 from argparse import Namespace
 from contextlib import suppress
 
-from fusion_pipe import report
+from fusion_pipe.base.errors import DONE, RUNNING
 from fusion_pipe.commands import own_run_of
-from fusion_pipe.errors import DONE, RUNNING
+from fusion_pipe.reports import report
 
 _PATIENCE = 60  # a runner that is building a large copy looks up only when that is done
 

@@ -1,10 +1,12 @@
 from argparse import Namespace
 
-from fusion_pipe import config, host, report
+from fusion_pipe.base.errors import FusionError, unknown
 from fusion_pipe.commands import own_run_of
-from fusion_pipe.config_file import number
-from fusion_pipe.errors import FusionError, unknown
+from fusion_pipe.play import host
+from fusion_pipe.reports import report
 from fusion_pipe.review import evidence, findings
+from fusion_pipe.settings import config
+from fusion_pipe.settings.config_file import number
 
 
 def main(args: Namespace) -> int:

@@ -1,11 +1,13 @@
 import time
 from argparse import Namespace
 
-from fusion_pipe import copies, files, report, runs
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import DONE, RUNNING, FusionError
+from fusion_pipe.base.text import counted, say
 from fusion_pipe.commands import own_run_of, repo_of
-from fusion_pipe.errors import DONE, RUNNING, FusionError
-from fusion_pipe.runs import Run
-from fusion_pipe.text import counted
+from fusion_pipe.frozen import copies
+from fusion_pipe.store import runs
+from fusion_pipe.store.runs import Run
 
 
 def main(args: Namespace) -> int:
@@ -30,7 +32,7 @@ def main(args: Namespace) -> int:
     for work in files.cache_dir().glob("work/[0-9]*-*"):
         if work.name not in alive and not any(map(files.is_locked, work.iterdir())):
             files.remove(work)
-    report.say(
+    say(
         args.json,
         {"copies": removed, "runs": deleted},
         f"Deleted {counted(removed, 'copy')} and {counted(len(deleted), 'run')}.",

@@ -2,14 +2,17 @@ import random
 from argparse import Namespace
 from itertools import permutations
 
-from fusion_pipe import config, coverage, files, prompts, roster
-from fusion_pipe.calls import Round, Seat
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import FusionError, unknown
+from fusion_pipe.base.text import fenced
+from fusion_pipe.calling.calls import Round, Seat
+from fusion_pipe.calling.replies import REVIEW_ROLES
 from fusion_pipe.commands import own_run_of
 from fusion_pipe.commands._playing import drafts_of, play
-from fusion_pipe.errors import FusionError
-from fusion_pipe.replies import REVIEW_ROLES
-from fusion_pipe.runs import Run
-from fusion_pipe.text import fenced
+from fusion_pipe.play import prompts
+from fusion_pipe.settings import config, roster
+from fusion_pipe.store import coverage
+from fusion_pipe.store.runs import Run
 
 
 def main(args: Namespace) -> int:
@@ -18,8 +21,8 @@ def main(args: Namespace) -> int:
     seed = status["seed"] if args.seed is None else args.seed
     if coverage.latest_rounds(status).keys() & {*REVIEW_ROLES}:
         return _dispute(run, settings, seed, args)
-    if args.rebut or args.by:
-        raise FusionError("--rebut and --by are for a review's findings. Leave them out.")
+    if args.rebut or args.by or args.ids:
+        raise FusionError("ids, --rebut and --by are for a review's findings. Leave them out.")
     source, drafts = drafts_of(status, "cross")
     authors = {member.name: member for member in roster.pinned(status["roster"], settings, sorted(drafts))}
     pairs = list(permutations(authors, 2)) if args.all else pair({n: m.family for n, m in authors.items()}, seed)
@@ -40,9 +43,11 @@ def _dispute(run: Run, settings: config.Config, seed: int, args: Namespace) -> i
     run.require_idle()
     findings.gather(run)
     status = run.load()
-    members = roster.pinned(status["roster"], settings)
+    members, ids = roster.pinned(status["roster"], settings), {name.upper() for name in args.ids}
+    for name in ids - (known := {finding["id"] for finding in status.get("findings", [])}):
+        raise unknown("finding", name, known)
     if args.rebut:
-        round_ = Round("rebuttal", "findings", seats.rebutting(run, status, members), {"aside": True})
+        round_ = Round("rebuttal", "findings", seats.rebutting(run, status, members, ids), {"aside": True})
     else:
         named = [m for m in members if m.name == args.by] or (
             [roster.participant(args.by, settings)] if args.by else members
@@ -50,7 +55,9 @@ def _dispute(run: Run, settings: config.Config, seed: int, args: Namespace) -> i
         challengers = bar.without_author([*members, *named], status.get("review", {}).get("author"))
         if not (named := [member for member in named if member in challengers]):
             raise FusionError(f"{args.by} wrote the work. Name someone else.")
-        round_ = Round("cross", "findings", seats.challenging(run, status, named, seed), {"aside": True, "seed": seed})
+        round_ = Round(
+            "cross", "findings", seats.challenging(run, status, named, seed, ids), {"aside": True, "seed": seed}
+        )
     return play(run, round_, settings, args)
 
 

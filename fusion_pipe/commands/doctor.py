@@ -5,14 +5,16 @@ from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from fusion_pipe import admission, config, host, probing, report, roster
-from fusion_pipe.calls import Participant
+from fusion_pipe.base.errors import DONE, FAILED, WRITE_LEAK, FusionError
+from fusion_pipe.base.redact import redact
+from fusion_pipe.base.text import columns, one_line, say
+from fusion_pipe.calling.calls import Participant
 from fusion_pipe.commands import install, repo_of
-from fusion_pipe.config import Config
-from fusion_pipe.errors import DONE, FAILED, WRITE_LEAK, FusionError
+from fusion_pipe.play import admission, host, probing
 from fusion_pipe.providers import PROVIDERS, Cli, basics, provider
-from fusion_pipe.redact import redact
-from fusion_pipe.text import one_line
+from fusion_pipe.reports import report
+from fusion_pipe.settings import config, roster
+from fusion_pipe.settings.config import Config
 
 _MEND_SANDBOX = "sudo apt-get install bubblewrap socat; sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0"
 
@@ -42,11 +44,8 @@ def main(args: Namespace) -> int:
     else:
         rows += [Row("configuration", "valid", "ok", "valid"), *_roster_rows(settings, args)]
     rows = [row._replace(detail=one_line(redact(row.detail)[0], 500)) for row in rows]
-    widths = [max(len(row[column]) for row in rows) for column in range(3)]
-    table = (
-        "  ".join([*map(str.ljust, row, widths), row.detail + (f"  Fix: {row.fix}" if row.fix else "")]) for row in rows
-    )
-    report.say(args.json, {"checks": [row._asdict() for row in rows]}, *table)
+    table = columns([[*row[:3], row.detail + (f"  Fix: {row.fix}" if row.fix else "")] for row in rows])
+    say(args.json, {"checks": [row._asdict() for row in rows]}, *table)
     leaked = any(row.detail.startswith("WRITE LEAK") for row in rows)
     return WRITE_LEAK if leaked else FAILED if any(row.state == "fail" for row in rows) else DONE
 
@@ -123,7 +122,7 @@ def _roster_rows(settings: Config, args: Namespace) -> list[Row]:
                 call["participant"],
                 "live",
                 "fail" if call["reason"] or call["write_leak"] else "ok",
-                probing.outcome(call),
+                report.selftest_line(call),
             )
         )
     return rows

@@ -10,20 +10,23 @@ from pathlib import Path
 
 import anyio
 
-from fusion_pipe import admission, config, files, models, report, roster
 from fusion_pipe.answer import fusing
 from fusion_pipe.answer.panel import Panel, choose
 from fusion_pipe.answer.question import Question
-from fusion_pipe.calls import Participant, Pool, Round, Seat
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import DONE, FAILED, RUNNING, FusionError
+from fusion_pipe.base.text import counted, note, say, slug
+from fusion_pipe.calling import models
+from fusion_pipe.calling.calls import Participant, Pool, Round, Seat
 from fusion_pipe.commands import repo_of
 from fusion_pipe.commands._playing import caps_of
-from fusion_pipe.config import Config
-from fusion_pipe.errors import DONE, FAILED, RUNNING, FusionError
 from fusion_pipe.evals import datasets, journal, summary, systems
 from fusion_pipe.evals.datasets import Item
 from fusion_pipe.evals.graders import Graders
 from fusion_pipe.evals.systems import Score
-from fusion_pipe.text import counted, note, slug
+from fusion_pipe.play import admission
+from fusion_pipe.settings import config, roster
+from fusion_pipe.settings.config import Config
 
 _PROGRESS_SECONDS = 5
 Scores = dict[str, dict[str, Score]]  # by item, then by system
@@ -37,9 +40,7 @@ def main(args: Namespace) -> int:
     if args.prepare:
         with open(args.prepare, "x", encoding="utf-8") as file:
             file.writelines(json.dumps(item.row) + "\n" for item in items)
-        report.say(
-            args.json, {"items": len(items), "file": args.prepare}, f"{counted(len(items), 'item')} in {args.prepare}"
-        )
+        say(args.json, {"items": len(items), "file": args.prepare}, f"{counted(len(items), 'item')} in {args.prepare}")
         return DONE
     settings = config.load(repo_of(args), args.timeout)
     settings.budget |= caps_of(args)
@@ -60,7 +61,7 @@ def main(args: Namespace) -> int:
     plan = f"{counted(len(items), 'item')}: at most {counted(needed, 'call')}"
     plan += f", less those of the {saved} saved ones that still apply" * bool(saved) + f". Saving in {folder}"
     if args.dry_run:
-        report.say(args.json, {"items": len(items), "calls": needed, "saved": saved}, plan, "Nobody was called.")
+        say(args.json, {"items": len(items), "calls": needed, "saved": saved}, plan, "Nobody was called.")
         return DONE
     note(plan)
     with files.locked(folder, wait=False) as alone:
@@ -150,5 +151,5 @@ def _report(items: list[Item], scores: Scores, panel: Panel, calls: journal.Jour
     files.write(folder / "scores.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
     files.write(folder / "chart.svg", summary.chart(found))
     files.write_json(folder / "report.json", found)
-    report.say(args.json, found, *summary.lines(found), f"Accuracy against cost: {folder / 'chart.svg'}")
+    say(args.json, found, *summary.lines(found), f"Accuracy against cost: {folder / 'chart.svg'}")
     return FAILED if any(system["failed"] for system in found["systems"].values()) else DONE

@@ -1,16 +1,22 @@
 import re
 from argparse import Namespace
 from functools import partial
+from pathlib import Path
 
-from fusion_pipe import admission, briefing, budget, config, coverage, files, prompts, roster, runs
-from fusion_pipe.calls import Participant, Round, Seat
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import FusionError, unknown
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.text import note
+from fusion_pipe.calling.calls import Participant, Round, Seat
+from fusion_pipe.calling.replies import REVIEW_ROLES
 from fusion_pipe.commands import folder_of, own_run_of, repo_of, text_of
 from fusion_pipe.commands._playing import caps_of, play
-from fusion_pipe.errors import FusionError, unknown
-from fusion_pipe.files import Json
-from fusion_pipe.replies import REVIEW_ROLES
-from fusion_pipe.runs import Run
-from fusion_pipe.text import note
+from fusion_pipe.play import admission, briefing, prompts
+from fusion_pipe.play.brief import Request
+from fusion_pipe.settings import config, roster
+from fusion_pipe.settings.config import Config
+from fusion_pipe.store import budget, coverage, runs
+from fusion_pipe.store.runs import Run
 
 _NOT_ROLES = {"cross", "vote", "spike", "selftest", "challenge", "rebuttal", "rank", "judge", "check", "grade"}
 _NOT_ROLES |= {"spikes", "raw", "prompts", "plans", "receipts", "checks", "artifacts"}  # a run's other folders
@@ -23,26 +29,30 @@ def main(args: Namespace) -> int:
     repo = run.repo if run else repo_of(args)
     settings = config.load(repo, args.timeout)
     members = _members(run, settings, args)
-    if not run:  # before a run is made for nothing
-        probe = Round(args.role, "", [Seat(member, given or "") for member in members])
-        admission.admit(probe.seats, probe, settings)
-        budget.require({"rounds": {}}, settings.budget | caps_of(args), [member.name for member in members])
-    if not given or (run and args.prompt):
-        assert run
+    if run and (given is None or args.prompt):
         return _fan(run, given, members, settings, args)
-    request = briefing.Request(given, folder_of(args, repo), verbatim=bool(args.prompt))
-    if not run and not args.run:
-        names = [member.name for member in members]
-        run = briefing.unfinished(repo, request, names, partial(_lacks_answers, args.role), args.detach)
+    request = Request(given or "", folder_of(args, repo), verbatim=bool(args.prompt))
+    run = run or _admit_or_resume(request, repo, members, settings, args)
     if args.dry_run and not (run and run.load()["brief"]["key"] == request.key):
         with briefing.scratch_run(request, repo, settings) as run:
             return _fan(run, given, members, settings, args)
-    return _fan(
-        briefing.start(request, str(run.path) if run else args.run, repo, settings), given, members, settings, args
+    run = briefing.start(request, str(run.path) if run else args.run, repo, settings)
+    return _fan(run, given, members, settings, args)
+
+
+def _admit_or_resume(
+    request: Request, repo: Path, members: list[Participant], settings: Config, args: Namespace
+) -> Run | None:
+    """Refuse before a run is made for nothing; and find the one that this command left unfinished, if any."""
+    probe, names = Round(args.role, "", [Seat(member, request.task) for member in members]), [m.name for m in members]
+    admission.admit(probe.seats, probe, settings)
+    budget.require({"rounds": {}}, settings.budget | caps_of(args), names)
+    return (
+        None if args.run else briefing.unfinished(repo, request, names, partial(_lacks_answers, args.role), args.detach)
     )
 
 
-def _members(run: Run | None, settings: config.Config, args: Namespace) -> list[Participant]:
+def _members(run: Run | None, settings: Config, args: Namespace) -> list[Participant]:
     status = run.load() if run else {}
     chosen = None if status.get("roster") and not args.panel else roster.choose(args.participants, args.panel, settings)
     if (review := status.get("review")) and chosen and args.role in REVIEW_ROLES:
@@ -60,7 +70,7 @@ def _members(run: Run | None, settings: config.Config, args: Namespace) -> list[
     )
 
 
-def _fan(run: Run, given: str | None, members: list[Participant], settings: config.Config, args: Namespace) -> int:
+def _fan(run: Run, given: str | None, members: list[Participant], settings: Config, args: Namespace) -> int:
     status, own, after = run.load(), given if args.prompt else None, None
     if args.role in REVIEW_ROLES:
         from fusion_pipe.review import findings, seats

@@ -5,10 +5,10 @@ from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 
-from fusion_pipe import files, report
-from fusion_pipe.errors import DONE, FusionError
-from fusion_pipe.prompts import SKILL_DIR
-from fusion_pipe.text import listed
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import DONE, FusionError
+from fusion_pipe.base.text import listed, say
+from fusion_pipe.play.prompts import SKILL_DIR
 
 _MANIFEST = ".fusion-pipe.json"  # what was written here, by hash: only that is ever replaced or removed
 # Not `trust`, `install` or `cleanup`: those are the user's to run.
@@ -27,14 +27,14 @@ def main(args: Namespace) -> int:
     if args.uninstall:
         kept = [str(path) for folder in wanted for path in _sync(folder, {})]
         lines = ["Uninstalled.", *(f"Kept {path}, which you changed." for path in kept)]
-        report.say(args.json, {"installed": [], "kept": kept}, *lines)
+        say(args.json, {"installed": [], "kept": kept}, *lines)
         return DONE
     if foreign := [str(path) for folder, contents in wanted.items() for path in _in_the_way(folder, contents)]:
         raise FusionError(f"not installed: {listed(foreign)} is not ours, or was edited. Move it away, then repeat.")
     for folder, contents in wanted.items():
         _sync(folder, contents)
     lines = [f"Installed in {folder}" for folder in wanted]
-    report.say(args.json, {"installed": [*map(str, wanted)]}, *lines, "Use /fusion in Claude Code, $fusion in Codex.")
+    say(args.json, {"installed": [*map(str, wanted)]}, *lines, "Use /fusion in Claude Code, $fusion in Codex.")
     return DONE
 
 

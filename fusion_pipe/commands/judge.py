@@ -1,19 +1,22 @@
 from argparse import Namespace
 from itertools import combinations
 
-from fusion_pipe import config, coverage, files, ledger, prompts, roster
 from fusion_pipe.answer import fusing
 from fusion_pipe.answer.panel import template
 from fusion_pipe.answer.question import Question
 from fusion_pipe.answer.results import Answer
-from fusion_pipe.calls import Participant, Round, Seat
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import FusionError
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.text import fenced, note
+from fusion_pipe.calling.calls import Participant, Round, Seat
 from fusion_pipe.commands import own_run_of
 from fusion_pipe.commands._playing import drafts_of, play
-from fusion_pipe.errors import FusionError
-from fusion_pipe.files import Json
+from fusion_pipe.play import prompts
 from fusion_pipe.review import bar
-from fusion_pipe.runs import Run
-from fusion_pipe.text import fenced, note
+from fusion_pipe.settings import config, roster
+from fusion_pipe.store import coverage, ledger
+from fusion_pipe.store.runs import Run
 
 
 def main(args: Namespace) -> int:

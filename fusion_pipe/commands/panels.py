@@ -1,12 +1,14 @@
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 
-from fusion_pipe import admission, budget, config, report, roster
+from fusion_pipe.base.errors import DONE, FusionError
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.text import counted, say
 from fusion_pipe.commands import repo_of
-from fusion_pipe.config import Config
-from fusion_pipe.errors import DONE, FusionError
-from fusion_pipe.files import Json
-from fusion_pipe.text import counted
+from fusion_pipe.play import admission
+from fusion_pipe.settings import config, roster
+from fusion_pipe.settings.config import Config
+from fusion_pipe.store import budget
 
 
 def main(args: Namespace) -> int:
@@ -15,7 +17,7 @@ def main(args: Namespace) -> int:
         panels = dict(
             zip(settings.panels, pool.map(lambda p: _describe(p, settings), settings.panels.values()), strict=True)
         )
-    report.say(args.json, {"panels": panels}, *(line for name, panel in panels.items() for line in _lines(name, panel)))
+    say(args.json, {"panels": panels}, *(line for name, panel in panels.items() for line in _lines(name, panel)))
     return DONE
 
 

@@ -2,15 +2,19 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from fusion_pipe import config, copies, coverage, files, plans, receipt, report
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import DONE, FAILED, WRITE_LEAK, FusionError
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.redact import redact
+from fusion_pipe.base.text import plain, say, unique
 from fusion_pipe.commands import own_run_of
-from fusion_pipe.drift import refresh_drift
-from fusion_pipe.errors import DONE, FAILED, WRITE_LEAK, FusionError
-from fusion_pipe.files import Json
-from fusion_pipe.redact import redact
+from fusion_pipe.frozen import copies
+from fusion_pipe.frozen.drift import refresh_drift
+from fusion_pipe.reports import report
 from fusion_pipe.review import dispositions, findings, gate, packet
-from fusion_pipe.runs import Run
-from fusion_pipe.text import plain, unique
+from fusion_pipe.settings import config
+from fusion_pipe.store import coverage, plans, receipt
+from fusion_pipe.store.runs import Run
 
 
 def main(args: Namespace) -> int:
@@ -48,7 +52,7 @@ def main(args: Namespace) -> int:
     lines += report.standing_lines(status)
     if status["votes"]["plan"] not in (None, plan):
         lines.append("This plan is not the text that was voted on; the receipt says so.")
-    report.say(args.json, written, *lines)
+    say(args.json, written, *lines)
     return DONE
 
 

@@ -5,9 +5,11 @@ from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 
-from fusion_pipe import config, host, report
-from fusion_pipe.errors import DONE, FusionError, needs_extra
-from fusion_pipe.git import repo_root
+from fusion_pipe.base.errors import DONE, FusionError, needs_extra
+from fusion_pipe.base.git import repo_root
+from fusion_pipe.base.text import say
+from fusion_pipe.play import host
+from fusion_pipe.settings import config
 
 
 def main(args: Namespace) -> int:
@@ -33,7 +35,7 @@ def main(args: Namespace) -> int:
         ) from error
     name = f"[{address[0]}]" if family == socket.AF_INET6 else address[0]
     url = f"http://{name}:{listener.getsockname()[1]}"
-    report.say(args.json, {"url": url}, f"{url}  (for OpenAI clients: {url}/v1, model fusion/<panel>)")
+    say(args.json, {"url": url}, f"{url}  (for OpenAI clients: {url}/v1, model fusion/<panel>)")
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -1,13 +1,17 @@
 from argparse import Namespace
 
-from fusion_pipe import admission, config, files, ledger, prompts, report, roster, rounds
-from fusion_pipe.calls import Participant, Reply, Round, Seat
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import FusionError
+from fusion_pipe.base.redact import redact
+from fusion_pipe.base.text import fenced, plain
+from fusion_pipe.calling.calls import Participant, Reply, Round, Seat
 from fusion_pipe.commands import own_run_of, text_of
 from fusion_pipe.commands._playing import play
-from fusion_pipe.errors import FusionError
-from fusion_pipe.redact import redact
-from fusion_pipe.runs import Run
-from fusion_pipe.text import fenced, plain
+from fusion_pipe.play import admission, prompts, rounds
+from fusion_pipe.reports import report
+from fusion_pipe.settings import config, roster
+from fusion_pipe.store import ledger
+from fusion_pipe.store.runs import Run
 
 
 def main(args: Namespace) -> int:

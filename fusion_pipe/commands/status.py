@@ -1,15 +1,18 @@
 import time
 from argparse import Namespace
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
-from fusion_pipe import report
 from fusion_pipe.commands import run_of
-from fusion_pipe.drift import refresh_drift
+from fusion_pipe.frozen.drift import refresh_drift
+from fusion_pipe.play import live
+from fusion_pipe.reports import report
 
 
 def main(args: Namespace) -> int:
     run = run_of(args)
-    run.wait(time.monotonic() + args.wait)
+    watched = args.wait and live.is_watched() and run.load()["running"]
+    with live.showing(run) if watched else nullcontext():
+        run.wait(time.monotonic() + args.wait)
     if run.is_own:
         with suppress(OSError):  # a read-only or full disk must not hide the status
             refresh_drift(run)

@@ -1,16 +1,16 @@
 from argparse import Namespace
 
-from fusion_pipe import attestation, receipt, report
+from fusion_pipe.base import attestation
+from fusion_pipe.base.errors import DONE, FAILED
+from fusion_pipe.base.text import say
 from fusion_pipe.commands import run_of
-from fusion_pipe.errors import DONE, FAILED
+from fusion_pipe.store import receipt
 
 
 def main(args: Namespace) -> int:
     run = run_of(args)
     kept = receipt.read(run)
-    problems = receipt.changes(run, kept)
-    if not problems and kept["decision"] == "consensus":
-        problems = receipt.against_consensus(run, run.load(), kept["plan"])
+    problems = receipt.problems(run, kept)
     if not problems and args.require == kept["decision"] == "ship" and run.is_own:
         from fusion_pipe.review import packet
 
@@ -19,7 +19,7 @@ def main(args: Namespace) -> int:
     if args.require not in (None, kept["decision"]):
         problems.append(f"the decision is {kept['decision']}, not {args.require}")
     facts = {"run": str(run.path), "decision": kept["decision"], "verified": not problems, "problems": problems}
-    report.say(
+    say(
         args.json, facts, *([f"not verified: {line}" for line in problems] or [f"verified: {kept['decision']}{signed}"])
     )
     return FAILED if problems else DONE

@@ -3,14 +3,17 @@ from argparse import Namespace
 from itertools import takewhile
 from pathlib import Path
 
-from fusion_pipe import config, coverage, files, ledger, plans, prompts, roster
-from fusion_pipe.calls import Round, Seat
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import FusionError, unknown
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.text import fenced
+from fusion_pipe.calling.calls import Round, Seat
 from fusion_pipe.commands import own_run_of
 from fusion_pipe.commands._playing import play
-from fusion_pipe.errors import FusionError, unknown
-from fusion_pipe.files import Json
-from fusion_pipe.runs import Run
-from fusion_pipe.text import fenced
+from fusion_pipe.play import prompts
+from fusion_pipe.settings import config, roster
+from fusion_pipe.store import coverage, ledger, plans
+from fusion_pipe.store.runs import Run
 
 
 def main(args: Namespace) -> int:

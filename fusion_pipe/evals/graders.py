@@ -11,15 +11,18 @@ from typing import Any
 
 import anyio
 
-from fusion_pipe import copies, files, prompts, replies
 from fusion_pipe.answer.fusing import Desk
-from fusion_pipe.calls import Participant, Round, Seat
-from fusion_pipe.config import Config
-from fusion_pipe.errors import FAILED, FusionError, unknown
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import FAILED, FusionError, unknown
+from fusion_pipe.base.text import fenced, one_line
+from fusion_pipe.calling import replies
+from fusion_pipe.calling.calls import Participant, Round, Seat
 from fusion_pipe.evals import reading
 from fusion_pipe.evals.datasets import Item
+from fusion_pipe.frozen import copies
+from fusion_pipe.play import prompts
 from fusion_pipe.review import execution, jail
-from fusion_pipe.text import fenced, one_line
+from fusion_pipe.settings.config import Config
 
 BUILT_IN = ("numeric", "multiple_choice", "exact_match", "contains", "code_exec", "model")
 _CODE_SECONDS = 30

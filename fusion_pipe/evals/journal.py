@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from fusion_pipe import files
 from fusion_pipe.answer import memory
-from fusion_pipe.calls import Call, Pool, Reply
-from fusion_pipe.config import Config
+from fusion_pipe.base import files
+from fusion_pipe.calling.calls import Call, Pool, Reply
 from fusion_pipe.evals.datasets import Item
+from fusion_pipe.settings.config import Config
 
 NAME = "calls.jsonl"
 # The model's own doing. Trying those again until they pass would flatter it.

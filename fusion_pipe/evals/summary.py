@@ -2,13 +2,14 @@
 
 from collections import Counter
 
-from fusion_pipe import budget, pages
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.text import columns, listed, one_line
 from fusion_pipe.evals import stats
 from fusion_pipe.evals.datasets import Item
 from fusion_pipe.evals.journal import FINAL
 from fusion_pipe.evals.systems import Score
-from fusion_pipe.files import Json
-from fusion_pipe.text import listed, one_line
+from fusion_pipe.reports import pages
+from fusion_pipe.store import budget
 
 _WORTHWHILE = 0.05  # a gain smaller than this, either way, is called no difference
 _OUTAGES = 0.1  # the share of items that may fail so
@@ -16,14 +17,14 @@ _FEW = 100  # items; below this a bootstrap interval is too narrow to rule anyth
 
 
 def summarise(items: list[Item], scores: dict[str, dict[str, Score]], fusion: str) -> Json:
-    columns = {name: [scores[item.id][name] for item in items] for name in scores[items[0].id]}
-    pairs = {name: _pair(columns[fusion], column) for name, column in columns.items() if name != fusion}
+    by_system = {name: [scores[item.id][name] for item in items] for name in scores[items[0].id]}
+    pairs = {name: _pair(by_system[fusion], column) for name, column in by_system.items() if name != fusion}
     for pair, adjusted in zip(pairs.values(), stats.holm([pair["p"] for pair in pairs.values()]), strict=True):
         close = len(items) >= _FEW and max(map(abs, pair["interval"])) < _WORTHWHILE
         undecided = "no difference" if close else "too few to tell"
         verdict = undecided if adjusted >= stats.ALPHA else "better" if pair["gain"] > 0 else "worse"
         pair |= {"p_holm": adjusted, "verdict": verdict}
-    systems = {name: _system(items, column) for name, column in columns.items()}
+    systems = {name: _system(items, column) for name, column in by_system.items()}
     verdict = _spoiled(systems) or _verdict(pairs, len(items))
     return {"items": len(items), "systems": systems, "comparisons": pairs, "verdict": verdict}
 
@@ -97,12 +98,7 @@ def lines(report: Json) -> list[str]:
         for name, system in report["systems"].items()
         if system["failed"]
     ]
-    return [*_table(systems), "", *_table(pairs), "", *failures, report["verdict"]]
-
-
-def _table(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return [*columns(systems), "", *columns(pairs), "", *failures, report["verdict"]]
 
 
 def chart(report: Json) -> str:
@@ -112,9 +108,10 @@ def chart(report: Json) -> str:
     priced = None not in costs and any(costs)
     spent = [system["cost" if priced else "seconds_per_item"] for system in systems.values()]
     most = max(spent) * 1.1 or 1
-    points = [
-        {"name": one_line(name, 60), "x": x / most, **system}
-        for (name, system), x in zip(systems.items(), spent, strict=True)
-    ]
+    points, drawn = [], Counter[tuple[float, float]]()
+    for (name, system), x in zip(systems.items(), spent, strict=True):
+        # A judge that is a member scores as that member does. Such points stand side by side.
+        points.append({"name": one_line(name, 60), "x": x / most + 0.03 * drawn[x, system["accuracy"]], **system})
+        drawn[x, system["accuracy"]] += 1
     axis = f"Dollars for {report['items']} items" if priced else "Seconds an item (costs are unknown, or zero)"
     return pages.render("chart.svg", points=points, axis=axis, most=most)

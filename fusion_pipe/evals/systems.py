@@ -4,16 +4,16 @@ import random
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from fusion_pipe import roster
 from fusion_pipe.answer import fusing
 from fusion_pipe.answer.fusing import Desk
 from fusion_pipe.answer.panel import Panel
 from fusion_pipe.answer.question import Question
 from fusion_pipe.answer.results import Answer, Fusion
-from fusion_pipe.calls import Participant
+from fusion_pipe.calling.calls import Participant
 from fusion_pipe.evals import graders
 from fusion_pipe.evals.datasets import Item
 from fusion_pipe.evals.journal import FINAL
+from fusion_pipe.settings import roster
 
 
 @dataclass(frozen=True, slots=True)

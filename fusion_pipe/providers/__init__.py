@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cache
 
-from fusion_pipe import files
-from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
+from fusion_pipe.base import files
+from fusion_pipe.calling.calls import Call, Launch, Output, Participant, Reply
 
 PROVIDERS = {
     "claude": "fusion_pipe.providers.claude",

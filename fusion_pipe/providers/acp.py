@@ -5,8 +5,8 @@ import json
 import sys
 from pathlib import Path
 
-from fusion_pipe.calls import Call, Launch, Reply
-from fusion_pipe.errors import extra_remedy
+from fusion_pipe.base.errors import extra_remedy
+from fusion_pipe.calling.calls import Call, Launch, Reply
 from fusion_pipe.providers import EFFORTS, Provider, basics, sandbox
 
 

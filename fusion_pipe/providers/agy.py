@@ -2,8 +2,8 @@
 
 import json
 
-from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
-from fusion_pipe.failures import classify
+from fusion_pipe.calling.calls import Call, Launch, Output, Participant, Reply
+from fusion_pipe.calling.failures import classify
 from fusion_pipe.providers import Cli, Provider, basics, sandbox
 
 

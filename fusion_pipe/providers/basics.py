@@ -4,10 +4,11 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from fusion_pipe import files, models
-from fusion_pipe.calls import Call, Output, Participant, Reply
-from fusion_pipe.errors import FusionError
-from fusion_pipe.failures import classify
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import FusionError
+from fusion_pipe.calling import models
+from fusion_pipe.calling.calls import Call, Output, Participant, Reply
+from fusion_pipe.calling.failures import classify
 
 _NARRATION = 300  # characters
 

@@ -12,9 +12,9 @@ from urllib.request import getproxies_environment, proxy_bypass
 import aiohttp
 import anyio
 
-from fusion_pipe.calls import MAX_OUTPUT, Call, Reply
-from fusion_pipe.failures import classify
-from fusion_pipe.files import Json
+from fusion_pipe.base.files import Json
+from fusion_pipe.calling.calls import MAX_OUTPUT, Call, Reply
+from fusion_pipe.calling.failures import classify
 from fusion_pipe.providers import basics
 
 _STATUSES = {401: "auth", 402: "quota", 404: "unknown_model", 408: "server", 413: "too_large", 429: "rate_limit"}

@@ -7,12 +7,12 @@ import shutil
 import sys
 from functools import cache
 
-from fusion_pipe import files
-from fusion_pipe.calls import Call, Launch, Reply
-from fusion_pipe.files import Json
+from fusion_pipe.base import files
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.redact import CREDENTIAL_VARIABLE
+from fusion_pipe.base.text import note
+from fusion_pipe.calling.calls import Call, Launch, Reply
 from fusion_pipe.providers import Cli, Provider, basics, claude_events, sandbox
-from fusion_pipe.redact import CREDENTIAL_VARIABLE
-from fusion_pipe.text import note
 
 # --restricted drops all settings. These are the user's login and model, so they are passed again.
 _HELPERS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh")

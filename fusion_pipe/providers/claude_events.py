@@ -3,9 +3,9 @@
 import json
 import re
 
-from fusion_pipe.calls import Call, Output, Participant, Reply
-from fusion_pipe.failures import classify
-from fusion_pipe.files import Json
+from fusion_pipe.base.files import Json
+from fusion_pipe.calling.calls import Call, Output, Participant, Reply
+from fusion_pipe.calling.failures import classify
 from fusion_pipe.providers import basics
 
 _ERRORS = {"authentication_failed": "auth", "billing_error": "quota", "max_output_tokens": "truncated"}

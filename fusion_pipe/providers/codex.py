@@ -6,10 +6,11 @@ import re
 import tomllib
 from functools import cache
 
-from fusion_pipe import files, models
-from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
-from fusion_pipe.failures import classify
-from fusion_pipe.files import Json
+from fusion_pipe.base import files
+from fusion_pipe.base.files import Json
+from fusion_pipe.calling import models
+from fusion_pipe.calling.calls import Call, Launch, Output, Participant, Reply
+from fusion_pipe.calling.failures import classify
 from fusion_pipe.providers import EFFORTS, Cli, Provider, basics, sandbox
 
 # --ignore-user-config drops all settings. These are the user's login and model, so they are passed again.

@@ -2,7 +2,7 @@
 
 import codecs
 
-from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
+from fusion_pipe.calling.calls import Call, Launch, Output, Participant, Reply
 from fusion_pipe.providers import Provider
 
 

@@ -6,10 +6,10 @@ import re
 from functools import cache
 from pathlib import Path
 
-from fusion_pipe import files
-from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
-from fusion_pipe.failures import classify
-from fusion_pipe.files import Json
+from fusion_pipe.base import files
+from fusion_pipe.base.files import Json
+from fusion_pipe.calling.calls import Call, Launch, Output, Participant, Reply
+from fusion_pipe.calling.failures import classify
 from fusion_pipe.providers import Cli, Provider, basics, sandbox
 
 _READ_TOOLS = ["read_file", "read_many_files", "grep_search", "glob", "list_directory"]

@@ -4,9 +4,9 @@ import os
 import re
 import tomllib
 
-from fusion_pipe import files
-from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
-from fusion_pipe.files import Json
+from fusion_pipe.base import files
+from fusion_pipe.base.files import Json
+from fusion_pipe.calling.calls import Call, Launch, Output, Participant, Reply
 from fusion_pipe.providers import EFFORTS, Cli, Provider, basics, claude_events, sandbox
 
 # It would also load Claude's and Cursor's hooks and servers, and make calls of its own on the side.

@@ -14,9 +14,9 @@ import anyio
 from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from fusion_pipe import keeper, process
-from fusion_pipe.calls import MAX_OUTPUT, Call, Launch, Participant, Reply
-from fusion_pipe.errors import extra_remedy
+from fusion_pipe.base.errors import extra_remedy
+from fusion_pipe.calling import keeper, process
+from fusion_pipe.calling.calls import MAX_OUTPUT, Call, Launch, Participant, Reply
 from fusion_pipe.providers import Provider, basics
 
 _MAX_REPLY = 2048  # tokens

@@ -7,8 +7,8 @@ import time
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from fusion_pipe.calls import Call, Participant, Reply
-from fusion_pipe.files import Json
+from fusion_pipe.base.files import Json
+from fusion_pipe.calling.calls import Call, Participant, Reply
 from fusion_pipe.providers import Provider
 
 _SMALLEST_CONTEXT = 2048

@@ -9,11 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fusion_pipe import files
-from fusion_pipe.calls import Call, Launch, Output, Participant, Reply
-from fusion_pipe.failures import classify
-from fusion_pipe.files import Json
-from fusion_pipe.git import private_git
+from fusion_pipe.base import files
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.git import private_git
+from fusion_pipe.calling.calls import Call, Launch, Output, Participant, Reply
+from fusion_pipe.calling.failures import classify
 from fusion_pipe.providers import EFFORTS, Cli, Provider, basics, sandbox
 
 _AGENT = "fusion-pipe-participant"

@@ -2,7 +2,7 @@
 
 import os
 
-from fusion_pipe.calls import Call, Reply
+from fusion_pipe.calling.calls import Call, Reply
 from fusion_pipe.providers import EFFORTS, Provider
 
 _KEY = "OPENROUTER_API_KEY"

@@ -13,9 +13,9 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from fusion_pipe import files
-from fusion_pipe.calls import Call, Reply
-from fusion_pipe.redact import CREDENTIAL_VARIABLE
+from fusion_pipe.base import files
+from fusion_pipe.base.redact import CREDENTIAL_VARIABLE
+from fusion_pipe.calling.calls import Call, Reply
 
 # Where CLIs look for a project's hooks, plugins and MCP servers.
 _AGENT_FILES = [".agent", ".agents", ".claude", ".codex", ".cursor", ".gemini", ".grok", ".kiro", ".mcp.json", ".qwen"]

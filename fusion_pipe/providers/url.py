@@ -4,7 +4,7 @@ import os
 import socket
 from urllib.parse import urlsplit
 
-from fusion_pipe.calls import Call, Participant, Reply
+from fusion_pipe.calling.calls import Call, Participant, Reply
 from fusion_pipe.providers import EFFORTS, Provider
 
 

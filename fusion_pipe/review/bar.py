@@ -6,12 +6,14 @@ from pathlib import Path
 
 import yaml
 
-from fusion_pipe import models, prompts, roster
-from fusion_pipe.calls import Participant
-from fusion_pipe.config import Config
-from fusion_pipe.errors import FusionError, unknown
-from fusion_pipe.files import Json
-from fusion_pipe.text import listed, note
+from fusion_pipe.base.errors import FusionError, unknown
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.text import listed, note
+from fusion_pipe.calling import models
+from fusion_pipe.calling.calls import Participant
+from fusion_pipe.play import prompts
+from fusion_pipe.settings import roster
+from fusion_pipe.settings.config import Config
 
 
 def pack(name: str) -> tuple[Json, str]:

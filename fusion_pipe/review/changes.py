@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from fusion_pipe import checkout, files
-from fusion_pipe.errors import FusionError
-from fusion_pipe.files import Json
-from fusion_pipe.git import private_git, records, user_git
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import FusionError
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.git import private_git, records, user_git
+from fusion_pipe.frozen import checkout
 
 _KINDS = {"A": "added", "D": "deleted", "M": "modified", "T": "changed in type", "R": "renamed"}
 

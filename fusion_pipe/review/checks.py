@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 
-from fusion_pipe.files import Json
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.text import slug
 from fusion_pipe.review import NOT_RUN, packet
 from fusion_pipe.review.trials import ERROR, FAIL, PASS, Bench, Trial
-from fusion_pipe.text import slug
 
 SLOT = "{proof}"
 _FAILURE = re.compile(r"^\W*((SUB)?FAIL(ED)?\b(?! \(\w+=)|ERROR\b|not ok\b)|^\s*(✖|●|--> )|^\S+:\d+:(\d+:| error\b)")

@@ -5,13 +5,14 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from fusion_pipe import config_file, files
-from fusion_pipe.errors import FusionError, unknown
-from fusion_pipe.files import Json
-from fusion_pipe.redact import redact
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import FusionError, unknown
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.redact import redact
+from fusion_pipe.base.text import one_line, plain
 from fusion_pipe.review import DISMISSED
-from fusion_pipe.runs import Run
-from fusion_pipe.text import one_line, plain
+from fusion_pipe.settings import config_file
+from fusion_pipe.store.runs import Run
 
 NAME = "dispositions.yaml"
 CHOICES = ("accepted", "rejected", "resolved", "waived", "deadlock")

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 
-from fusion_pipe import config, ledger, rounds
-from fusion_pipe.calls import Round
-from fusion_pipe.config import Config
-from fusion_pipe.files import Json
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.text import note
+from fusion_pipe.calling.calls import Round
+from fusion_pipe.play import rounds
 from fusion_pipe.review import NOT_RUN, checks, findings, jail, packet, proofs
 from fusion_pipe.review.trials import Bench
-from fusion_pipe.runs import Run
-from fusion_pipe.text import note
+from fusion_pipe.settings import config
+from fusion_pipe.settings.config import Config
+from fusion_pipe.store import ledger
+from fusion_pipe.store.runs import Run
 
 
 def proof_indexes(finding: Json) -> list[int]:

@@ -9,9 +9,10 @@ from pathlib import Path
 import anyio
 import psutil
 
-from fusion_pipe import files, process
-from fusion_pipe.config import Config
+from fusion_pipe.base import files
+from fusion_pipe.calling import process
 from fusion_pipe.review import jail
+from fusion_pipe.settings.config import Config
 
 
 async def execute(

@@ -5,12 +5,15 @@ import re
 from collections import Counter
 from typing import Any
 
-from fusion_pipe import copies, coverage, files, replies
-from fusion_pipe.files import Json
+from fusion_pipe.base import files
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.text import counted, plain
+from fusion_pipe.calling import replies
+from fusion_pipe.frozen import copies
 from fusion_pipe.review import SERIOUS, SEVERITIES, packet
 from fusion_pipe.review.places import Places
-from fusion_pipe.runs import Run
-from fusion_pipe.text import counted, plain
+from fusion_pipe.store import coverage
+from fusion_pipe.store.runs import Run
 
 _OTHER_WORDS = {"critical": "blocker", "low": "minor", "nit": "minor", "info": "minor", "trivial": "minor"}
 _SHARED = ("severity", "file", "line", "quote", "claim", "fix", "check", "proof")

@@ -1,9 +1,10 @@
 """What the files say against a review's decision, and what its receipt holds."""
 
-from fusion_pipe import coverage, files
-from fusion_pipe.files import Json
+from fusion_pipe.base import files
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.text import counted, listed
 from fusion_pipe.review import DISMISSED, NOT_RUN, SEVERITIES, UNSETTLED, findings, packet
-from fusion_pipe.text import counted, listed
+from fusion_pipe.store import coverage
 
 
 def reviewers(status: Json) -> set[str]:

@@ -5,11 +5,12 @@ import re
 import shutil
 from pathlib import Path
 
-from fusion_pipe import checkout, files
-from fusion_pipe.config import Config
-from fusion_pipe.files import Json
+from fusion_pipe.base import files
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.redact import CREDENTIAL_VARIABLE
+from fusion_pipe.frozen import checkout
 from fusion_pipe.providers import sandbox
-from fusion_pipe.redact import CREDENTIAL_VARIABLE
+from fusion_pipe.settings.config import Config
 
 MAX_PROCESSES, MAX_FILE = 512, 1 << 30
 NO_REPO: Json = {"left_out": {}, "layers": {"": {"objects": None}}}  # the snapshot of a plain folder

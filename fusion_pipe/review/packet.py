@@ -5,14 +5,14 @@ import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fusion_pipe import files
-from fusion_pipe.errors import FusionError
-from fusion_pipe.files import Json
-from fusion_pipe.git import user_git
-from fusion_pipe.redact import CREDENTIAL_FILE, redact
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import FusionError
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.git import user_git
+from fusion_pipe.base.redact import CREDENTIAL_FILE, redact
+from fusion_pipe.base.text import fenced, listed, one_line
 from fusion_pipe.review import bar, changes
-from fusion_pipe.runs import Run
-from fusion_pipe.text import fenced, listed, one_line
+from fusion_pipe.store.runs import Run
 
 
 @dataclass(frozen=True)

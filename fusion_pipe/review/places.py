@@ -6,11 +6,11 @@ from bisect import bisect_right
 from itertools import accumulate
 from pathlib import Path
 
-from fusion_pipe.files import Json
-from fusion_pipe.git import private_git
-from fusion_pipe.redact import CREDENTIAL_FILE, MARK, redact
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.git import private_git
+from fusion_pipe.base.redact import CREDENTIAL_FILE, MARK, redact
 from fusion_pipe.review import packet
-from fusion_pipe.runs import Run
+from fusion_pipe.store.runs import Run
 
 _DEFINITION = re.compile(r"\s*(?:[a-z]+ )*?(?:def|func|fn|function|sub)\s+(?:\([^)]*\)\s*)?(\w+)")
 

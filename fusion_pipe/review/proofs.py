@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from fusion_pipe.files import Json
+from fusion_pipe.base.files import Json
 from fusion_pipe.review import NOT_RUN, jail, packet
 from fusion_pipe.review.checks import SLOT, filled
 from fusion_pipe.review.trials import ERROR, FAIL, PASS, Bench, Outcome, Trial

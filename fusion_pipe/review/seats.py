@@ -4,13 +4,15 @@ import json
 import random
 from collections import Counter
 
-from fusion_pipe import adapter, coverage, prompts
-from fusion_pipe.calls import Participant, Seat
-from fusion_pipe.files import Json
-from fusion_pipe.replies import anonymous
+from fusion_pipe import adapter
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.text import fenced, note
+from fusion_pipe.calling.calls import Participant, Seat
+from fusion_pipe.calling.replies import anonymous
+from fusion_pipe.play import prompts
 from fusion_pipe.review import DISMISSED, bar, findings, packet
-from fusion_pipe.runs import Run
-from fusion_pipe.text import fenced, note
+from fusion_pipe.store import coverage
+from fusion_pipe.store.runs import Run
 
 
 def prompt(role: str, brief: str, review: Json, checks: Json) -> str:
@@ -41,16 +43,14 @@ def reviewing(run: Run, status: Json, role: str, members: list[Participant], che
     return seats
 
 
-def challenging(run: Run, status: Json, members: list[Participant], seed: int) -> list[Seat]:
-    """Each serious finding goes to one who did not raise it: of another family if possible, and spread evenly."""
+def challenging(run: Run, status: Json, members: list[Participant], seed: int, ids: set[str]) -> list[Seat]:
+    """Each finding goes to one who did not raise it: of another family if possible, and spread evenly."""
     seats, load = [], Counter[str]()
     order = random.Random(seed).sample(members, len(members))
-    asked = {call["of"] for call in _answers(status, "cross")}
-    for finding in (
-        finding for finding in status.get("findings", []) if findings.is_serious(finding) and finding["id"] not in asked
-    ):
-        if finding["confirmed"] or (finding["state"] == "open" and finding.get("disposition") in DISMISSED):
-            continue  # no argument outranks a test, and the other was settled in an earlier review
+    wanted = (ids or {f["id"] for f in status.get("findings", []) if _is_open(f)}) - {
+        c["of"] for c in _answers(status, "cross")
+    }
+    for finding in (finding for finding in status.get("findings", []) if finding["id"] in wanted):
         raisers = {wording["seat"] for wording in finding["wordings"]}
         families = {status["roster"][name]["family"] for name in raisers if name in status["roster"]}
         # For one from an earlier review the question is whether it still holds, which its author can answer too.
@@ -64,10 +64,17 @@ def challenging(run: Run, status: Json, members: list[Participant], seed: int) -
     return seats
 
 
-def rebutting(run: Run, status: Json, members: list[Participant]) -> list[Seat]:
+def _is_open(finding: Json) -> bool:
+    """No argument outranks a test, and one that an earlier review dismissed is settled."""
+    settled = finding["confirmed"] or (finding["state"] == "open" and finding.get("disposition") in DISMISSED)
+    return findings.is_serious(finding) and not settled
+
+
+def rebutting(run: Run, status: Json, members: list[Participant], ids: set[str]) -> list[Seat]:
     by_id, by_name = {finding["id"]: finding for finding in status.get("findings", [])}, {m.name: m for m in members}
     seats = []
-    for call in (call for call in _answers(status, "cross") if call["verdict"] == "issues-found"):
+    refuted = (call for call in _answers(status, "cross") if call["verdict"] == "issues-found")
+    for call in (call for call in refuted if not ids or call["of"] in ids):
         finding, challenge = by_id[call["of"]], fenced(prompts.unsigned(run, status, call))
         raisers = [by_name[wording["seat"]] for wording in finding["wordings"] if wording["seat"] in by_name]
         seats += [

@@ -6,16 +6,17 @@ from pathlib import Path
 
 import anyio
 
-from fusion_pipe import copies, files
-from fusion_pipe.config import Config
-from fusion_pipe.errors import INTERRUPTED, FusionError
-from fusion_pipe.files import Json
-from fusion_pipe.git import private_git
-from fusion_pipe.redact import redact
+from fusion_pipe.base import files
+from fusion_pipe.base.errors import INTERRUPTED, FusionError
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.git import private_git
+from fusion_pipe.base.redact import redact
+from fusion_pipe.base.text import one_line, plain, unique
+from fusion_pipe.frozen import copies
 from fusion_pipe.review import jail
 from fusion_pipe.review.execution import execute
-from fusion_pipe.runs import Run
-from fusion_pipe.text import one_line, plain, unique
+from fusion_pipe.settings.config import Config
+from fusion_pipe.store.runs import Run
 
 PASS, FAIL, ERROR = "pass", "fail", "error"
 _SET_UP = re.compile(

@@ -1,13 +1,16 @@
 """The routes."""
 
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Annotated
 
 import anyio
-from fastapi import FastAPI, Request, Response
+from fastapi import Body, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
 
 import fusion_pipe
@@ -15,19 +18,23 @@ from fusion_pipe.answer import memory
 from fusion_pipe.answer.panel import Panel
 from fusion_pipe.answer.question import Question, conversation, plain_question
 from fusion_pipe.answer.results import Answer, Fusion
-from fusion_pipe.calls import Pool
-from fusion_pipe.config import Config
-from fusion_pipe.errors import REFUSED, FusionError
-from fusion_pipe.failures import REMEDIES
-from fusion_pipe.files import Json
+from fusion_pipe.base.errors import REFUSED, FusionError
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.text import listed, note, one_line
+from fusion_pipe.calling.calls import Pool
+from fusion_pipe.calling.failures import REMEDIES
+from fusion_pipe.reports import pages
 from fusion_pipe.server.completions import Completion
 from fusion_pipe.server.errors import ApiError
 from fusion_pipe.server.gate import Gate
 from fusion_pipe.server.offer import Offer
 from fusion_pipe.server.requests import ChatRequest, FuseRequest
 from fusion_pipe.server.responding import Emit, Pending
-from fusion_pipe.text import listed, note, one_line
+from fusion_pipe.settings.config import Config
 
+# No frames: another site could lay its own page over the button.
+_POLICY = "default-src 'none'; script-src 'nonce-{}'; style-src 'unsafe-inline'; img-src data:; "
+_POLICY += "connect-src 'self'; frame-ancestors 'none'"
 # Refusals that the client can mend. Any other is the operator's to mend.
 _CLIENTS_OWN = {"too_large": "context_length_exceeded", "secret": "secret", "budget": "budget", "unable": "unable"}
 
@@ -68,6 +75,17 @@ def create(config: Config, repo: Path | None, cached: bool, most: int) -> FastAP
         if fusion.answer is None:
             raise ApiError(502, "not_fused", " ".join(fusion.notes), {"fusion": asdict(fusion)})
         return fusion
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        nonce = os.urandom(12).hex()
+        return HTMLResponse(
+            pages.render("ask.html", nonce=nonce), headers={"Content-Security-Policy": _POLICY.format(nonce)}
+        )
+
+    @app.post("/markdown", include_in_schema=False)
+    def markdown(text: Annotated[str, Body(embed=True)]) -> Json:
+        return {"html": str(pages.markdown(text))}
 
     @app.get("/health")
     async def health() -> Json:

@@ -4,7 +4,7 @@ import os
 import time
 
 from fusion_pipe.answer.results import Fusion
-from fusion_pipe.files import Json
+from fusion_pipe.base.files import Json
 
 
 class Completion:

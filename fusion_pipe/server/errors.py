@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from fastapi import Response
 
-from fusion_pipe.files import Json
-from fusion_pipe.redact import redact
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.redact import redact
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 

@@ -7,7 +7,7 @@ import re
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fusion_pipe import files
+from fusion_pipe.base import files
 from fusion_pipe.server.errors import ApiError
 
 KEY = "FUSION_SERVER_API_KEY"

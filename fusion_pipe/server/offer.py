@@ -2,18 +2,21 @@
 
 from dataclasses import replace
 
-from fusion_pipe import roster
-from fusion_pipe.answer import panel
+from fusion_pipe.answer import fusing, panel
 from fusion_pipe.answer.panel import Panel
-from fusion_pipe.config import Config
-from fusion_pipe.files import Json
+from fusion_pipe.answer.question import Question
+from fusion_pipe.base.errors import FusionError
+from fusion_pipe.base.files import Json
+from fusion_pipe.base.text import listed, one_line
 from fusion_pipe.server.errors import ApiError
 from fusion_pipe.server.requests import FuseRequest
-from fusion_pipe.text import listed, one_line
+from fusion_pipe.settings import roster
+from fusion_pipe.settings.config import Config
 
 
 class Offer:
     def __init__(self, config: Config) -> None:
+        self._config = config
         self.panels = {
             name: panel.seated(config, name, roster.seated(own["members"], config))
             for name, own in config.panels.items()
@@ -33,7 +36,11 @@ class Offer:
         """With no command, URL or path."""
         own = self.panel(name)
         members = [{"name": member.name, "family": member.family} for member in own.members]
-        facts = {"judge": own.judge.name, "template": own.template.name, "quorum": own.quorum}
+        facts = {"judge": own.judge.name, "template": own.template.name, "quorum": own.quorum, "usable": True}
+        try:
+            fusing.admit(Question("?"), own, self._config)
+        except FusionError:
+            facts["usable"] = False
         return {"name": own.name, "model": f"fusion/{own.name}", "members": members, **facts}
 
     def picked(self, request: FuseRequest) -> Panel:

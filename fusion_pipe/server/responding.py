@@ -9,7 +9,7 @@ import anyio
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from fusion_pipe.files import Json
+from fusion_pipe.base.files import Json
 from fusion_pipe.server.errors import ApiError, as_json
 
 _QUIET_SECONDS = 15  # before a sign of life, for proxies and clients that give up on silence

@@ -8,7 +8,8 @@ import pytest
 
 from tests.contract.conftest import set_up_clis
 from tests.contract.tools import NAMES, copy_of, read
-from tests.world import stored_text, write
+from tests.terminal import Terminal
+from tests.world import stored_text, until, write
 
 each_cli = pytest.mark.parametrize("name", NAMES)
 
@@ -289,3 +290,15 @@ def test_opencode_starts_with_one_providers_catalogue_if_that_has_the_model(worl
     assert world.status()["totals"]["cost"] == pytest.approx(0.1)
     short = [json.loads(path.read_text()) for path in world.home.glob(".cache/fusion-pipe/opencode/*")]
     assert short and all([*catalogue] == ["deepseek"] for catalogue in short)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_terminal_shows_what_it_is_reading(world, server, name):
+    server.script = lambda request: (
+        {"delay": 600} if request.tool_results else read(name, copy_of(world) / "docs/guide.md")
+    )
+    terminal = Terminal(world, "fan", name, "--task", "Plan it")
+
+    until(lambda: terminal.shows(f"{name} working", " docs/guide.md"), seconds=90)
+    terminal.process.terminate()
+    assert until(terminal.ended)[1].startswith(f"{name} cancelled")

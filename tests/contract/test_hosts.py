@@ -13,13 +13,13 @@ TASK = "Add a greeting"
 REPLIES = {"check a draft": "VERDICT: verified", "vote on a plan": "VOTE: accept", "draft a plan": "A draft."}
 
 
-def host(world, name):
+def host(world, name, skill="fusion"):
     argv = (
         ["claude", "-p", "--allowedTools", "Bash"]
         if name == "claude"
         else ["codex", "exec", "-s", "workspace-write", "-"]
     )
-    prompt = f"{'/' if name == 'claude' else '$'}fusion {TASK}"
+    prompt = f"{'/' if name == 'claude' else '$'}{skill} {TASK}"
     env = world.env | {"CLAUDE_CODE_MAX_RETRIES": "0"}
     subprocess.run(argv, input=prompt, cwd=world.repo, env=env, text=True, capture_output=True, timeout=150, check=True)
 
@@ -63,6 +63,20 @@ def test_a_whole_cycle(world, server, name):
     world.pipe("verify", "--require", "consensus")
     [receipt] = world.repo.glob("runs/*/receipt.json")
     assert len(json.loads(receipt.read_text())["calls"]) == 9
+
+
+@pytest.mark.parametrize(("name", "verb"), [("claude", "install"), ("codex", "add")])
+def test_the_marketplace_installs_the_skill_with_the_pipes_source_beside_it(world, server, name, verb):
+    clone = world.clone_of_the_project()
+    steps = [["validate", clone, "--strict"]] * (name == "claude") + [["marketplace", "add", clone]]
+    for step in (*steps, [verb, "fusion@fusion-pipe"]):
+        subprocess.run([name, "plugin", *step], env=world.env, cwd=world.repo, input=b"", check=True, timeout=150)
+
+    host(world, name, "fusion:fusion")
+
+    assert "## The gate" in server.requests[0].text
+    [skill] = world.home.glob(f".{name}/plugins/cache/**/skills/fusion/SKILL.md")
+    assert (skill.parents[2] / "pyproject.toml").exists()
 
 
 def test_inside_codexs_sandbox_the_pipe_says_what_to_approve(world, server):

@@ -1,0 +1,1 @@
+"""What everything uses, and which knows nothing of models or runs."""

@@ -1,0 +1,1 @@
+"""Starting a run and playing its rounds: who is admitted, what they are asked, and calling them all at once."""

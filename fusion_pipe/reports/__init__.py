@@ -1,0 +1,1 @@
+"""What people read about a run: the lines that a command prints, aggregate.md, and the HTML page."""

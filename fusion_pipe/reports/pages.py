@@ -1,0 +1,37 @@
+"""The templates of everything that a browser shows. Every value in one is escaped."""
+
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from fusion_pipe.base.text import plain
+from fusion_pipe.calling import replies
+from fusion_pipe.store import budget
+
+# With no raw HTML and no images, a model's text can neither run nor load anything.
+_MARKDOWN = (
+    MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"]).disable("image")
+)
+
+
+def markdown(text: str) -> Markup:
+    tokens = _MARKDOWN.parse(replies.with_relative_paths(plain(text)))
+    for token in tokens:
+        if token.type in ("heading_open", "heading_close"):  # below the page's own, so that none can pass for one
+            token.tag = f"h{min(6, int(token.tag[1]) + 3)}"
+    return Markup(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {}))
+
+
+@cache
+def _environment() -> Environment:
+    loader = FileSystemLoader(Path(__file__).with_name("templates"))
+    made = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    made.filters |= {"markdown": markdown, "money": budget.money}
+    return made
+
+
+def render(name: str, **values: object) -> str:
+    return plain(_environment().get_template(name).render(values)) + "\n"

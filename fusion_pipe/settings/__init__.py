@@ -1,0 +1,1 @@
+"""The configuration, and from the names in it to participants."""
