@@ -32,7 +32,10 @@ def rows(world, args):
     with_real_clis(world)
     mcp = {"command": sys.executable, "args": [str(write(world.top / "slow_mcp.py", SLOW_MCP))]}
     with ModelServer() as server:
-        set_up_clis(world, server.url, opencode={"model": "deepseek/deepseek-v4-pro"})
+        # With no network, codex would keep the peer waiting 5 s for its analytics.
+        set_up_clis(
+            world, server.url, codex="[analytics]\nenabled = false\n", opencode={"model": "deepseek/deepseek-v4-pro"}
+        )
         if args.catalogue:
             shutil.copy(args.catalogue, write(world.home / ".cache/opencode/models.json", ""))
         brief = world.pipe("brief", "Add a --quiet flag").stdout.strip() + "/brief.md"  # the same for both
