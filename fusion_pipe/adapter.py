@@ -57,6 +57,8 @@ async def _run(call: Call) -> Reply:
     reply.detail = one_line(detail) or None
     if stream and reply.reason is None:
         stream.finish(reply.text)
+    elif stream:
+        reply.text = reply.text or stream.told
     return reply
 
 

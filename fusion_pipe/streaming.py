@@ -13,6 +13,7 @@ from fusion_pipe.providers import provider
 
 REVISED = "\n\n[The above was not its final answer. This is:]\n\n"
 _LAST_WORD = re.compile(r"[!-~\r\x1b]*")  # matched backwards; a credential with a shape is one such word
+_OPEN_URL = re.compile(r"://[^ \t\n]{0,402}\Z")  # its password may be in any script
 _OPEN_KEY = re.compile(r"-----BEGIN(?: [A-Z0-9 ]*-{0,4}$| [A-Z0-9 ]*PRIVATE KEY(?![\s\S]*?-----END [A-Z0-9 ]*-----\s))")
 # The CLIs' events differ, but their tools' arguments have much the same names.
 _STEP = re.compile(rb'"(?:file_path|filePath|target_file|pattern|command|query)": ?("(?:[^"\\]|\\.)*+")')
@@ -57,8 +58,12 @@ class Stream:
         self._tell(longer[len(known) :] if longer.startswith(known) else redact(ready, self._secrets)[0])
         self._before = (self._before + ready)[-_CONTEXT:]
 
+    @property
+    def told(self) -> str:
+        return "".join(self._told)
+
     def finish(self, answer: str) -> None:
-        if told := "".join(self._told).lstrip():
+        if told := self.told.lstrip():
             same = answer.lstrip().startswith(told) or answer.strip() == told.strip()
             answer = answer.lstrip()[len(told) :] if same else REVISED + answer
         self._tell(answer)
@@ -67,8 +72,8 @@ class Stream:
         """Up to where nothing that follows could turn what is held into a credential."""
         held, last_word = self._held, _LAST_WORD.match(self._held[::-1])
         cut = len(held) - (last_word.end() if last_word else 0)
-        if key := _OPEN_KEY.search(held):
-            cut = min(cut, key.start())
+        for unfinished in filter(None, (_OPEN_KEY.search(held), _OPEN_URL.search(held))):
+            cut = min(cut, unfinished.start())
         for secret in self._secrets:  # a passphrase may have spaces
             for start in range(max(0, cut - len(secret) + 1), cut):
                 if held[start] == secret[0] and secret.startswith(held[start : start + len(secret)]):

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fusion_pipe.base.redact import redact
@@ -60,10 +60,12 @@ def test_the_answer_streams_before_the_judge_has_finished(world):
     assert process.communicate(timeout=30)[0] == "and the rest.\n"
 
 
+@example(list(range(400)))
 @given(st.lists(st.integers(0, 400)))
 def test_no_split_of_a_stream_lets_a_credential_through(cuts):
     block = "-----BEGIN RSA PRIVATE KEY-----\n" + "QUJD" * 16 + "\n-----END RSA PRIVATE KEY-----"
     text = f"Use {KEY}, or api_key = 9f8e7d6c5b4a39281706f5e4 日本語.\n{block}\nSay open sesame 42 now."
+    text += " db://bob:grün-24@host"
     edges, heard = [0, *sorted(cuts), len(text)], []
     stream = Stream(heard.append, ["open sesame 42"])
 
@@ -71,7 +73,12 @@ def test_no_split_of_a_stream_lets_a_credential_through(cuts):
         stream.feed(text[start:end])
     stream.finish(whole := redact(text, ["open sesame 42"])[0])
 
-    assert "".join(heard) == whole == "Use [REDACTED], or api_key = [REDACTED] 日本語.\n[REDACTED]\nSay [REDACTED] now."
+    assert (
+        "".join(heard)
+        == whole
+        == "Use [REDACTED], or api_key = [REDACTED] 日本語.\n[REDACTED]\nSay [REDACTED] now."
+        + " db://bob:[REDACTED]@host"
+    )
 
 
 def test_stdin_and_files_join_the_question_and_credentials_stay_out(world):
@@ -114,6 +121,25 @@ def test_when_the_judge_fails_the_answers_are_shown_and_not_bought_again(world):
     assert "Not fused: the judge, cat, failed" in failed and "nnanna" in failed and "bobbob" in failed
     assert ask(world).stdout == "Whole.\n"
     assert world.called() == ["ann", "bob", "cat", "cat"]
+
+
+def test_a_member_that_failed_does_not_judge_and_a_repeat_calls_only_it(world):
+    world.script("ann", "sys.exit('quota exceeded')")
+    command = ("ask", "Why?", "-m", "ann", "-m", "cat", "-m", "bob")
+
+    assert world.pipe(*command, code=1).stdout == "One fused answer.\n"
+    world.script("ann")
+    world.pipe(*command)
+
+    assert (world.called("draft"), world.called("fuse")) == (["ann", "ann", "bob", "cat"], ["ann", "cat"])
+
+
+def test_an_answer_from_an_older_tree_is_not_cached(world):
+    ask(world, "--run", world.top / "old")
+    write(world.repo / "app.py", "changed")
+    ask(world, "--run", world.top / "old", "--cache")
+
+    assert json.loads(ask(world, "--cache", "--json").stdout)["cached"] is False
 
 
 def test_the_same_words_about_changed_code_are_a_new_question(world):

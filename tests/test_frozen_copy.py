@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.world import contents, write
+from tests.world import contents, until, write
 
 VANDALISM = """
     import subprocess
@@ -339,11 +339,11 @@ def test_a_copy_that_is_taken_over_is_the_same_as_a_new_one(world, large):
     [inode] = [path.stat().st_ino for path in world.home.glob(".cache/fusion-pipe/copies/*/repo/many/5/5.txt")]
     shutil.rmtree(world.repo / "scratch")
     shutil.rmtree(world.repo / "many/2")
-    for name in ("flips", "inward", "outward"):
+    for name in ("inward", "outward"):
         (world.repo / name).unlink()
     (world.repo / "inward").symlink_to("/etc")
     world.git("checkout", "many/1/1.txt")
-    world.commit({"flips/now.txt": "a folder", "outward": "a file now", "many/3/3.txt": "committed", "a.pem": "key"})
+    world.commit({"outward": "a file now", "many/3/3.txt": "committed", "a.pem": "key"})
     (world.repo / "many/4/4.txt").chmod(0o755)
     (world.repo / "app.py").unlink()
     write(world.repo / "new/untracked.txt", "uncommitted now")
@@ -377,3 +377,53 @@ def test_a_write_to_a_copy_that_was_taken_over_is_a_leak(world, large):
     world.script("ann", "open('many/5/5.txt', 'w').write('X\\n'); answer()")
 
     assert "many/5/5.txt" in world.pipe("fan", "ann", "--task", "Again", code=3).stdout
+
+
+@pytest.mark.parametrize("swap", ["file", "hidden file", "submodule", "loop"])
+def test_swapping_a_file_and_a_folder_gives_the_right_copy(world, large, swap):
+    path = world.repo / "flips"
+    path.unlink()
+    if swap == "hidden file":
+        world.git("update-index", "--skip-worktree", "flips")
+        write(path / "inside", "x")
+    elif swap == "submodule":
+        world.git("update-index", "--add", "--replace", "--cacheinfo", f"160000,{'1' * 40},flips/lib")
+        (path / "lib").mkdir(parents=True)
+        world.git("commit", "-m", "Add a submodule")
+    else:
+        path.symlink_to("flips") if swap == "loop" else write(path, "x")
+    world.fan("bob", task="Between")
+    was_folder = swap in ("hidden file", "submodule")
+    shutil.rmtree(path) if was_folder else path.unlink()
+    write(path if was_folder else path / "inside", "a file")
+
+    warm = world.in_copy(SEEN)
+
+    world.pipe("cleanup")
+    assert warm == world.in_copy(SEEN, task="Cold")
+
+
+def killed_while_it_runs(world, script):
+    world.script("cat", f"{script}; open(stage + '/ready', 'w'); time.sleep(600)")
+    process = world.start("fan", "cat", "--task", "Killed", "--run", world.top / "killed")
+    until((world.stage / "ready").exists)
+    process.kill()
+    process.communicate()
+    return world.top / "killed"
+
+
+def test_a_killed_runs_copy_is_not_taken_over(world, large):
+    run = killed_while_it_runs(world, "pass")
+
+    world.fan("bob", task="Next")
+
+    assert (world.home / ".cache/fusion-pipe/copies" / world.status("--run", run)["id"] / "repo").exists()
+
+
+def test_a_leak_outlives_the_eviction_of_its_copy(world):
+    run = killed_while_it_runs(world, "open('leaked.txt', 'w')")
+
+    for number in range(5):
+        world.pipe("brief", f"Task {number}")
+
+    assert world.status("--run", run)["leaked"] == ["leaked.txt"]

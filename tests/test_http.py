@@ -1,6 +1,7 @@
 """OpenAI-compatible endpoints, against the scripted server."""
 
 import json
+import resource
 import time
 
 import pytest
@@ -254,3 +255,16 @@ def test_selftest_shows_the_file_to_a_model_with_no_tools(world, server):
     assert world.pipe("selftest", "lab").stdout.startswith("lab: ok (qwen3")
     world.pipe("brief", "A task")
     assert "no confined way to run code" in world.pipe("spike", "It works", "--by", "lab", code=2).stderr
+
+
+def test_one_reply_too_large_to_store_fails_no_other(world):
+    def limited():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, resource.RLIM_INFINITY))
+
+    with ModelServer(
+        lambda request: {"text": "Word. " * (30_000 if request.body["model"] == "huge" else 1), "delay": 0.3}
+    ) as server:
+        world.endpoints(server, "huge", "small")
+        world.pipe("fan", "huge", *["small"] * 30, "--task", "Plan", code=1, preexec_fn=limited)
+
+    assert world.status()["coverage"]["ok"] == 30

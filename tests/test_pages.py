@@ -15,7 +15,8 @@ from tests.world import ROOT, until, write
 HOSTILE = (
     """# Consensus
 
-**Bold**, <script>document.title = 'ran'</script> <img src=URL/a onerror="document.title = 'ran'"> ![b](URL/b)
+**Bold**, __init__.py
+<script>document.title = 'ran'</script> <img src=URL/a onerror="document.title = 'ran'"> ![b](URL/b)
 [c](javascript:alert(1)) <style>@import 'URL/d';</style> </article></div><meta http-equiv=refresh content="0;URL/e">
 
 | One | Two |

@@ -317,3 +317,16 @@ def test_an_agreeing_plan_costs_the_host_little_and_each_prompt_starts_alike(wor
     usual = "/home/user/projects/example/runs/20270104-101500"
     assert len("".join(each.stdout + each.stderr for each in printed).replace(run, usual)) < 2000
     assert all(call["prompt"].startswith(Path(run, "brief.md").read_text()) for call in world.calls())
+
+
+def test_a_check_that_came_after_the_vote_needs_another_vote(world):
+    world.script("cat", "sys.exit(1) if role == 'cross' else answer()")
+    world.fan("ann", "bob", "cat")
+    world.pipe("cross", code=1)
+    assert "missing from an earlier round: cross" in world.vote().stdout
+    world.script("cat", "answer('Step 1 is unsafe.\\nVerdict - issues-found' if role == 'cross' else None)")
+    world.pipe("cross")
+
+    assert "came after the vote" in world.pipe("record", "consensus", code=1).stderr
+    world.vote()
+    world.pipe("record", "consensus")

@@ -1,5 +1,6 @@
 import json
 import tarfile
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -169,7 +170,10 @@ def test_each_serious_finding_gets_one_challenge_and_one_rebuttal(world):
     assert world.status()["coverage"] == before
     assert "F1 (major) is unanswered" in refusal(world)
     world.pipe("collect")
-    assert "- cross by bob: issues-found\n- rebuttal by ann: stands" in (run / "aggregate.md").read_text()
+    assert (
+        "- cross by bob: issues-found (the finding was refuted)\n- rebuttal by ann: stands"
+        in (run / "aggregate.md").read_text()
+    )
 
 
 def test_an_advisor_is_no_review(world):
@@ -299,3 +303,18 @@ def test_the_host_can_name_the_findings_to_challenge(world):
 
     [challenge] = world.calls("challenge")
     assert '"quote": "print(\'two\')"' in challenge["prompt"]
+
+
+def test_an_answer_counts_only_as_the_file_has_it_now(world):
+    write(world.repo / "app.py", "print('one')\n")
+    run = Path(world.pipe("brief", "--diff").stdout.strip())
+    finds(world, "ann", {"severity": "major", "file": "app.py", "quote": "print('one')", "claim": "Wrong"})
+    world.pipe("fan", "ann", "bob", "--role", "review")
+    write(run / "dispositions.yaml", "F1:\n  disposition: rejected\n  reason: same as issue #412\n")
+    assert "Put the text in quotes" in world.pipe("record", "ship", code=2).stderr
+    write(run / "dispositions.yaml", 'F1:\n  disposition: rejected\n  reason: "same as issue #412"\n')
+    world.pipe("record", "ship")
+
+    write(run / "dispositions.yaml", "")
+
+    assert "unanswered" in world.pipe("record", "ship", code=1).stderr

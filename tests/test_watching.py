@@ -62,6 +62,16 @@ def test_under_a_host_there_are_plain_lines(world, variables):
     assert b"\x1b" not in terminal.raw
 
 
+def test_leaving_a_wait_says_that_the_calls_go_on(world, claude):
+    world.pipe("fan", "claude", "--task", "Plan it", "--detach", code=4)
+    terminal = Terminal(world, "status", "--wait", 60)
+    until(lambda: terminal.shows("claude working"))
+
+    terminal.process.terminate()
+
+    assert "the calls go on" in " ".join(until(terminal.ended))
+
+
 def test_a_large_round_prints_few_lines_of_progress(world):
     with ModelServer() as server:
         world.endpoints(server, "api")

@@ -36,11 +36,13 @@ async def fuse(question: Question, panel: Panel, desk: Desk, on_text: Callable[[
     answered = [member for member in members if member.status == "ok"]
     judge = None
     if len(answered) >= 2:
-        round_ = judging(question, answered, panel.judge, panel.template, desk.seed)
+        able = (seat for seat, answer in zip(panel.members, members, strict=True) if answer.status == "ok")
+        chosen = next(able) if panel.any_judge else panel.judge
+        round_ = judging(question, answered, chosen, panel.template, desk.seed)
         # An agent asks for a tool in its text, which the listener must not take for the answer.
-        heard = on_text if not question.tools or admission.chats(panel.judge) else None
+        heard = on_text if not question.tools or admission.chats(chosen) else None
         [verdict] = await desk.play(replace(round_, reads=desk.reads, on_text=heard))
-        judge = Answer.of(panel.judge, question.settle(verdict, panel.judge))
+        judge = Answer.of(chosen, question.settle(verdict, chosen))
     fused = bool(judge and judge.status == "ok")
     final = judge if fused else answered[0] if len(answered) == 1 else None
     return Fusion(

@@ -47,8 +47,8 @@ async def fuse(
     root = repo_root(Path(repo).resolve()) if repo is not None else None
     settings = config.load(root, None if timeout is None else str(timeout))
     names = [members] if isinstance(members, str) else list(members)
-    named = None if template is None else os.fspath(template)
-    chosen, raised = choose(settings, names, panel, judge, named, quorum, grace, web_search), list[str]()
+    options = {"judge": judge, "template": template, "quorum": quorum, "grace": grace, "web_search": web_search}
+    chosen, raised = choose(settings, names, panel, **options), list[str]()
     on_text, on_member = _guarded(on_text, raised), _guarded(on_member, raised)
     async with Pool() as pool:
         fusion = await memory.fuse(plain_question(question), chosen, settings, pool, root, cache, on_text, on_member)

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from fusion_pipe.base import files
 from fusion_pipe.base.errors import FusionError, unknown
@@ -30,6 +31,7 @@ class Panel:
     quorum: int | None = None
     grace: float = GRACE
     web_search: bool = False
+    any_judge: bool = False  # nobody named one, so it is the first member that answers
 
     def __post_init__(self) -> None:
         if self.quorum is not None and not 2 <= self.quorum <= len(self.members):
@@ -38,42 +40,27 @@ class Panel:
             raise FusionError(f"the grace must be 0 or more seconds, not {self.grace}.")
 
 
-def choose(
-    settings: Config,
-    names: list[str],
-    name: str | None = None,
-    judge: str | None = None,
-    template_name: str | None = None,
-    quorum: int | None = None,
-    grace: float | None = None,
-    web_search: bool = False,
-) -> Panel:
-    """What is not given is the panel's. With no judge there either, the first member judges."""
+def choose(settings: Config, names: list[str], name: str | None, **options: Any) -> Panel:
     members = roster.choose(names, name, settings)
-    name = name or (None if names or os.environ.get("FUSION_ROSTER") else settings.panel)
-    return seated(settings, name, members, judge, template_name, quorum, grace, web_search)
+    return seated(
+        settings, name or (None if names or os.environ.get("FUSION_ROSTER") else settings.panel), members, **options
+    )
 
 
-def seated(
-    settings: Config,
-    name: str | None,
-    members: list[Participant],
-    judge: str | None = None,
-    template_name: str | None = None,
-    quorum: int | None = None,
-    grace: float | None = None,
-    web_search: bool = False,
-) -> Panel:
-    own: Json = settings.panels.get(name or "", {})
-    judge = judge or own.get("judge") or members[0].name
+def seated(settings: Config, name: str | None, members: list[Participant], **options: Any) -> Panel:
+    """An option that is None, or not given, is the named panel's."""
+    own: Json = dict(settings.panels.get(name or "", {}))
+    if own.get("quorum", 0) > len(members):
+        del own["quorum"]
+    own |= {key: value for key, value in options.items() if value is not None}
+    judge = own.get("judge") or members[0].name
     return Panel(
         name,
         members,
         next((member for member in members if member.name == judge), None) or roster.participant(judge, settings),
-        template(template_name or own.get("template", "default")),
-        quorum if quorum is not None else own["quorum"] if 0 < own.get("quorum", 0) <= len(members) else None,
-        own.get("grace", GRACE) if grace is None else grace,
-        web_search,
+        template(os.fspath(own.get("template", "default"))),
+        any_judge="judge" not in own,
+        **{key: own[key] for key in ("quorum", "grace", "web_search") if key in own},
     )
 
 

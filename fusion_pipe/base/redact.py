@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from fusion_pipe.base import attestation
+from fusion_pipe.base.text import plain
 
 MARK = "[REDACTED]"
 CREDENTIAL_VARIABLE = re.compile(
@@ -90,6 +91,11 @@ def _without_shapes(text: str) -> tuple[str, int]:
             total += found
     text, found = re.subn(_NAMED, _mask, text, flags=re.I | re.A) if text else ("", 0)
     return text, total + found
+
+
+def clean(text: str) -> str:
+    """Fit to store and to show."""
+    return redact(plain(text))[0]
 
 
 def redact_json(value: Any, secrets: list[str] | None = None) -> Any:

@@ -116,8 +116,8 @@ class Reply:
     called: bool = True  # False if nothing new was spent
     exit: int | None = None
     model: str | None = None
-    tokens: dict[str, int] | None = None
-    cost: float | None = None
+    tokens: dict[str, int] | None = None  # "input" and "output"
+    cost: float | None = None  # dollars
     seconds: float | None = None
     redacted: bool = False  # a credential was taken out of the prompt or of this
     stdout: str = ""

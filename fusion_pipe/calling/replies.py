@@ -63,7 +63,9 @@ def ending(text: str, role: str) -> str:
     """The value on the last ending line that is not a quotation. Anything unclear is MISSING."""
     tag, values = ENDINGS[role]
     lines = [_DECORATION.sub(" ", line).lower().strip() for line in _own_lines(text)]
-    label = re.compile(rf"(?:[#+-]+\s*|\d+[.)]\s*)*?(?:(?:my|final)\s+){{0,2}}{tag.lower()}\s*[:\uff1a]\s*(.*)")
+    label = re.compile(
+        rf"(?:[#+-]+\s*|\d+[.)]\s*)*?(?:(?:my|final)\s+){{0,2}}{tag.lower()}\s*(?:[:\uff1a\u2013\u2014]|- )\s*(.*)"
+    )
     for index in reversed(range(len(lines))):
         if match := label.fullmatch(lines[index].lstrip("#+- ")):
             after = lines[index + 1 :]

@@ -29,6 +29,7 @@ from fusion_pipe.settings.config import Config
 from fusion_pipe.store import budget, coverage, runs
 from fusion_pipe.store.runs import Run
 
+_RESUMED_FOR = 1  # days; after that, a repeated question is asked afresh
 _STDIN_PATIENCE = 3  # seconds; a host may leave stdin open and never write to it
 
 
@@ -37,7 +38,8 @@ def main(args: Namespace) -> int:
     repo = root if not args.no_repo and ((root / ".git").exists() or args.dir != ".") else None
     settings = config.load(root, args.timeout)
     settings.budget |= caps_of(args)
-    panel = choose(settings, args.member, args.panel, args.by, args.template, args.quorum, args.grace, args.web_search)
+    options = {name: getattr(args, name) for name in ("template", "quorum", "grace", "web_search")}
+    panel = choose(settings, args.member, args.panel, judge=args.by, **options)
     question = _question(args, root, settings)
     entry = cache.entry(question, panel, repo) if args.cache and not args.dry_run else None
     if entry and (known := cache.load(entry)):
@@ -52,7 +54,7 @@ def main(args: Namespace) -> int:
         raise FusionError(f"{args.run} has another roster. Give --run a new folder.")
     admission.warn(first.seats, first)
     names = [member.name for member in panel.members]
-    earlier = None if args.run else briefing.unfinished(repo or _no_repo(), request, names, _is_unfused, args.detach)
+    earlier = None if args.run else briefing.unfinished(repo or _no_repo(), request, names, _lacks_answers, args.detach)
     run = briefing.start(request, str(earlier.path) if earlier else args.run, repo or _no_repo(), settings)
     streamed: list[str] = []
     with rounds.runner(run) as token:
@@ -60,7 +62,7 @@ def main(args: Namespace) -> int:
         if args.detach:
             rounds.detach(run, partial(report.show, run, args.json))
         fusion = anyio.run(_fuse, question, panel, desk, None if args.json else streamed)
-    if entry and not run.load()["write_leak"]:
+    if entry and not run.load()["write_leak"] and not refresh_drift(run):  # --run may name one from an older tree
         cache.store(entry, fusion)
     return _show(fusion, run, bool(streamed), args)
 
@@ -115,13 +117,17 @@ def _no_repo() -> Path:
     return runs.no_repo()
 
 
-def _is_unfused(run: Run, status: Json) -> bool:
-    judged = any(coverage.answers_of(round_) for round_ in status["rounds"].values() if round_["role"] == "judge")
-    alone = len(status["roster"]) == 1 == status["coverage"]["ok"]
-    if [*coverage.latest_rounds(status)] != ["answer"] or judged or alone:
+def _lacks_answers(run: Run, status: Json) -> bool:
+    latest = coverage.latest_rounds(status)
+    if [*latest] != ["answer"] or run.age > _RESUMED_FOR:
         return False
-    refresh_drift(run)
-    return not run.load()["drift"]  # the same words about code that has changed are a new question
+    judged = any(coverage.answers_of(round_) for round_ in status["rounds"].values() if round_["role"] == "judge")
+    failed = any(
+        call["status"] != "ok" and call["reason"] != "late"
+        for call in coverage.calls_of(status["rounds"][latest["answer"]])
+    )
+    # The same words about code that has changed are a new question.
+    return (failed or (not judged and len(status["roster"]) > 1)) and not refresh_drift(run)
 
 
 def _show(fusion: Fusion, run: Run | None, streamed: bool, args: Namespace) -> int:
@@ -142,6 +148,8 @@ def _show(fusion: Fusion, run: Run | None, streamed: bool, args: Namespace) -> i
         )
     for line in fusion.notes[not fusion.fused and not args.json :]:
         note(line)
+    if run and fusion.judge and fusion.judge.reason:
+        note("Repeat the command, or add --by for another judge. These answers will not be bought again.")
     spent = fusion.totals
     cost = f"{counted(spent.calls, 'call')}, {spent.seconds:.0f} s, {budget.cost_text(spent.cost, spent.cost_unknown)}"
     note(f"spent: {cost}. Kept in {run.path}" if run else "From the cache: nobody was called.")

@@ -41,7 +41,7 @@ def main(args: Namespace) -> int:
     if subject:
         review = status["review"]
         needs = (
-            f"{counted(review['reviewers'], 'reviewer')}, role {review['role']}"
+            f"at least {counted(review['reviewers'], 'reviewer')}, role {review['role']}"
             + ", proofs required" * review["needs_proof"]
         )
         if review["not_shown"]:
@@ -81,7 +81,7 @@ def _earlier(folder: str) -> Json:
     status["drift"] += packet.stale(run, status)
     if not status.get("reviews") and not status.get("findings"):
         raise FusionError(f"{run.path} has no review to carry forward. Leave out --after.")
-    if (run.path / dispositions.NAME).exists() and not (run.path / "receipt.json").exists():
+    if (run.path / dispositions.NAME).exists() and not run.is_recorded:
         dispositions.apply(status, dispositions.read(run.path / dispositions.NAME, status))
     return status
 

@@ -1,4 +1,3 @@
-import time
 from argparse import Namespace
 
 from fusion_pipe.base import files
@@ -17,11 +16,8 @@ def main(args: Namespace) -> int:
     if named and args.answers and named.load()["running"]:
         raise FusionError("that run is still going. `cancel` it first.", RUNNING)
     chosen = [named] if named else list(runs.own_runs(repo_of(args)))
-    for run in chosen:
-        if not run.load()["running"]:
-            copies.check(run)  # the copy is the only evidence of a write leak that no round saw
     removed = copies.evict(0, only=named.id if named else "")
-    old = [run for run in chosen if args.answers and _age(run) >= (args.older_than or 0)]
+    old = [run for run in chosen if args.answers and run.age >= (args.older_than or 0)]
     deleted = [str(run.path) for run in old if _delete(run)]
     # Files of unfinished calls may hold a paid answer, so they go only once their run has.
     alive = {
@@ -38,11 +34,6 @@ def main(args: Namespace) -> int:
         f"Deleted {counted(removed, 'copy')} and {counted(len(deleted), 'run')}.",
     )
     return DONE
-
-
-def _age(run: Run) -> float:
-    """In days, from the run's start."""
-    return (time.time_ns() - int(run.id.partition("-")[0])) / 86400e9
 
 
 def _delete(run: Run) -> bool:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from fusion_pipe.base.errors import DONE, FAILED, WRITE_LEAK, FusionError
 from fusion_pipe.base.redact import redact
-from fusion_pipe.base.text import columns, one_line, say
+from fusion_pipe.base.text import columns, listed, one_line, say
 from fusion_pipe.calling.calls import Participant
 from fusion_pipe.commands import install, repo_of
 from fusion_pipe.play import admission, host, probing
-from fusion_pipe.providers import PROVIDERS, Cli, basics, provider
+from fusion_pipe.providers import PROVIDERS, basics, provider
 from fusion_pipe.reports import report
+from fusion_pipe.review import jail
 from fusion_pipe.settings import config, roster
 from fusion_pipe.settings.config import Config
 
@@ -30,7 +31,7 @@ class Row(NamedTuple):
 def main(args: Namespace) -> int:
     host.require_outside_sandbox()
     with ThreadPoolExecutor() as pool:
-        checked = pool.map(_cli_rows, [cli for kind in PROVIDERS if (cli := provider(kind).cli)])
+        checked = pool.map(_cli_rows, [kind for kind in PROVIDERS if provider(kind).cli])
     rows = [*(row for cli_rows in checked for row in cli_rows), *_skill_rows()]
     try:
         settings = config.load(repo_of(args), args.timeout)
@@ -42,7 +43,7 @@ def main(args: Namespace) -> int:
     except FusionError as error:
         rows.append(Row("configuration", "valid", "fail", str(error)))
     else:
-        rows += [Row("configuration", "valid", "ok", "valid"), *_roster_rows(settings, args)]
+        rows += [Row("configuration", "valid", "ok", "valid"), *_review_rows(settings), *_roster_rows(settings, args)]
     rows = [row._replace(detail=one_line(redact(row.detail)[0], 500)) for row in rows]
     table = columns([[*row[:3], row.detail + (f"  Fix: {row.fix}" if row.fix else "")] for row in rows])
     say(args.json, {"checks": [row._asdict() for row in rows]}, *table)
@@ -50,11 +51,13 @@ def main(args: Namespace) -> int:
     return WRITE_LEAK if leaked else FAILED if any(row.state == "fail" for row in rows) else DONE
 
 
-def _cli_rows(cli: Cli) -> list[Row]:
-    name, reinstall = cli.program, f"{cli.install}@{cli.tested}" if cli.tested else cli.install
-    if not shutil.which(name):
+def _cli_rows(name: str) -> list[Row]:
+    cli = provider(name).cli
+    assert cli
+    reinstall = f"{cli.install}@{cli.tested}" if cli.tested else cli.install
+    if not shutil.which(cli.program):
         return [Row(name, "version", "warn", "not installed" + ("" if cli.tested else "; unverified"), reinstall)]
-    found = re.search(r"\d+\.\d+\.\d+\S*", basics.ask(name, "--version") or "")
+    found = re.search(r"\d+\.\d+\.\d+\S*", basics.ask(cli.program, "--version") or "")
     version = found[0] if found else "no version reported"
     if not cli.tested:
         return [
@@ -96,6 +99,19 @@ def _skill_rows() -> list[Row]:
     ]
 
 
+def _review_rows(settings: Config) -> list[Row]:
+    """Without these, reviewers' proofs cannot be run."""
+    kind, checks = jail.kind(settings), listed(settings.checks)
+    return [
+        Row("review", "sandbox", *(("ok", kind) if kind else ("warn", jail.why_none(settings)))),
+        Row(
+            "review",
+            "checks",
+            *(("ok", checks) if checks else ("warn", "none", "add your test command under `checks:`")),
+        ),
+    ]
+
+
 def _roster_rows(settings: Config, args: Namespace) -> list[Row]:
     try:
         members = roster.choose([], args.panel, settings)
@@ -106,7 +122,7 @@ def _roster_rows(settings: Config, args: Namespace) -> list[Row]:
                 "usable",
                 "fail",
                 str(error).partition(" See `")[0],
-                "" if args.panel else "log in to a CLI, as above",
+                "" if args.panel else "log in to a CLI, as above; or set `roster:` in the configuration",
             )
         ]
     rows, ready = [], list[Participant]()

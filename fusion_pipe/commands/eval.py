@@ -44,7 +44,9 @@ def main(args: Namespace) -> int:
         return DONE
     settings = config.load(repo_of(args), args.timeout)
     settings.budget |= caps_of(args)
-    panel = _unaided(choose(settings, args.member, args.panel, args.by, args.template, web_search=args.web_search))
+    panel = _unaided(
+        choose(settings, args.member, args.panel, judge=args.by, template=args.template, web_search=args.web_search)
+    )
     dataset = Path(args.dataset).resolve()
     functions_in = (
         Path() if args.grader else (dataset if dataset.is_dir() else dataset.parent) if args.trust_graders else None
@@ -79,7 +81,7 @@ def _unaided(panel: Panel) -> Panel:
     if len(panel.members) < 2:
         raise FusionError("there is nothing to fuse with one member. Name two, or the same one twice.")
     members = [replace(member, backup=None) for member in panel.members]
-    return replace(panel, members=members, judge=replace(panel.judge, backup=None), quorum=None)
+    return replace(panel, members=members, judge=replace(panel.judge, backup=None), quorum=None, any_judge=False)
 
 
 def _examiner(name: str | None, panel: Panel, settings: Config) -> Participant | None:

@@ -97,8 +97,12 @@ def _lacks_answers(role: str, run: Run, status: Json) -> bool:
     return [*coverage.latest_rounds(status)] == [role] and status["coverage"]["ok"] < len(status["roster"])
 
 
+def roles() -> list[str]:
+    return sorted({path.stem for path in prompts.SKILL_DIR.glob("prompts/*.md")} - _NOT_ROLES)
+
+
 def _check_role(role: str, templated: bool) -> None:
-    if templated and role not in (known := set(prompts.roles()) - _NOT_ROLES):
+    if templated and role not in (known := roles()):
         raise unknown("role", role, known)
     if role in _NOT_ROLES or not re.fullmatch(r"[a-z]([\w-]{0,30}[a-z_])?\d*", role):
         raise FusionError(f"'{role}' cannot name a role. Use another lower-case word.")

@@ -5,8 +5,8 @@ from pathlib import Path
 from fusion_pipe.base import files
 from fusion_pipe.base.errors import DONE, FAILED, WRITE_LEAK, FusionError
 from fusion_pipe.base.files import Json
-from fusion_pipe.base.redact import redact
-from fusion_pipe.base.text import plain, say, unique
+from fusion_pipe.base.redact import clean
+from fusion_pipe.base.text import say, unique
 from fusion_pipe.commands import own_run_of
 from fusion_pipe.frozen import copies
 from fusion_pipe.frozen.drift import refresh_drift
@@ -14,7 +14,7 @@ from fusion_pipe.reports import report
 from fusion_pipe.review import dispositions, findings, gate, packet
 from fusion_pipe.settings import config
 from fusion_pipe.store import coverage, plans, receipt
-from fusion_pipe.store.runs import Run
+from fusion_pipe.store.runs import RECEIPT, Run
 
 
 def main(args: Namespace) -> int:
@@ -43,12 +43,12 @@ def main(args: Namespace) -> int:
             files.write(run.path / "plan.md", (run.path / plans.keep(run, content)["file"]).read_bytes())
         if is_review:
             findings.export(run, status)
-        reason = args.reason and redact(plain(args.reason))[0]
+        reason = args.reason and clean(args.reason)
         written = receipt.build(
             run, status, args.decision, reason, plan, gate.receipt_part(status) if is_review else None
         )
-        files.write_json(run.path / receipt.NAME, written)
-    lines = [f"{args.decision}: {run.path / receipt.NAME}", *([f"plan: {run.path / 'plan.md'}"] if content else [])]
+        files.write_json(run.path / RECEIPT, written)
+    lines = [f"{args.decision}: {run.path / RECEIPT}", *([f"plan: {run.path / 'plan.md'}"] if content else [])]
     lines += report.standing_lines(status)
     if status["votes"]["plan"] not in (None, plan):
         lines.append("This plan is not the text that was voted on; the receipt says so.")
@@ -77,6 +77,6 @@ def _latest_plan(run: Run, status: Json, named: str | None) -> tuple[str | None,
 def _keep_earlier(run: Run) -> None:
     if (plan := run.path / "plan.md").is_file():
         plans.keep(run, plan.read_bytes())
-    if (earlier := run.path / receipt.NAME).is_file():
+    if (earlier := run.path / RECEIPT).is_file():
         name = unique("receipt", (path.stem for path in run.path.glob("receipts/*.json")))
         files.write(run.path / f"receipts/{name}.json", earlier.read_bytes())

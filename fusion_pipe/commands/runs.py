@@ -32,6 +32,7 @@ def _facts(run: Run) -> Json:
         latest = max(status["rounds"], key=lambda name: status["rounds"][name]["turn"], default=None)
         answered = latest and coverage.answers_of(status["rounds"][latest])
         state = "briefed" if not latest else f"after {latest}" if answered else f"{latest} unanswered"
-        state = receipt.read(run)["decision"] if (run.path / receipt.NAME).exists() else state
+        state = "fused" if answered and "template" in status["rounds"][latest] else state
+        state = receipt.read(run)["decision"] if run.is_recorded else state
     facts = {key: status[key] for key in ("created", "coverage")}
     return {"run": str(run.path), "state": "running" if status["running"] else state, "task": task, **facts}

@@ -2,8 +2,8 @@ from argparse import Namespace
 
 from fusion_pipe.base import files
 from fusion_pipe.base.errors import FusionError
-from fusion_pipe.base.redact import redact
-from fusion_pipe.base.text import fenced, plain
+from fusion_pipe.base.redact import clean
+from fusion_pipe.base.text import fenced
 from fusion_pipe.calling.calls import Participant, Reply, Round, Seat
 from fusion_pipe.commands import own_run_of, text_of
 from fusion_pipe.commands._playing import play
@@ -17,11 +17,11 @@ from fusion_pipe.store.runs import Run
 def main(args: Namespace) -> int:
     run = own_run_of(args)
     hypothesis = text_of("hypothesis", args.hypothesis, args.prompt).strip()
-    facts = {"hypothesis": redact(plain(hypothesis))[0]}
+    facts = {"hypothesis": clean(hypothesis)}
     if args.evidence and (args.dry_run or args.by):
         raise FusionError("--evidence calls nobody, so it takes no --by or --dry-run. Drop one of them.")
     if args.evidence:
-        evidence = redact(plain(text_of("evidence", None, args.evidence)))[0]
+        evidence = clean(text_of("evidence", None, args.evidence))
         seat = Seat(Participant("self", "self", "host"), "")
         return _file(run, Round("spike", files.digest([facts, evidence]), [seat], facts), evidence, args.json)
     settings, status = config.load(run.repo, args.timeout), run.load()

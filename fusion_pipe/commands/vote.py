@@ -38,20 +38,19 @@ def main(args: Namespace) -> int:
         shown = "\n\n".join(order) or "None."
         seats.append(Seat(member, prompts.render("vote", brief=brief, plan=fenced(plan), record=shown)))
     source = str(Path(args.plan).absolute()) if Path(args.plan).is_file() else None
-    facts = {"plan": sha256, "plan_file": source, "plan_copy": None if args.dry_run else plans.keep(run, content)}
+    facts: Json = {"plan": sha256, "plan_file": source, "plan_copy": None if args.dry_run else plans.keep(run, content)}
+    facts |= {"evidence": [call["answer"] for _, call in coverage.evidence(status)]}
     return play(run, Round("vote", key, seats, facts), settings, args)
 
 
 def _evidence(run: Run, status: Json) -> list[str]:
     shown = []
-    for round_ in status["rounds"].values():
-        for call in coverage.answers_of(round_):
-            if round_["role"] == "spike":
-                by = "the plan's author, not independently" if call["participant"] == "self" else "a participant"
-                report = f"Hypothesis: {round_['hypothesis']}\n\n{prompts.unsigned(run, status, call)}"
-                shown.append(f"### An experiment, run by {by}\n\n{fenced(report)}")
-            elif round_["role"] == "cross" and call["verdict"] != "verified":
-                shown.append(f"### A check of an earlier draft\n\n{fenced(prompts.unsigned(run, status, call))}")
+    for round_, call in coverage.evidence(status):
+        title, text = "A check of an earlier draft", prompts.unsigned(run, status, call)
+        if round_["role"] == "spike":
+            by = "the plan's author, not independently" if call["participant"] == "self" else "a participant"
+            title, text = f"An experiment, run by {by}", f"Hypothesis: {round_['hypothesis']}\n\n{text}"
+        shown.append(f"### {title}\n\n{fenced(text)}")
     return sorted(shown)
 
 

@@ -20,8 +20,10 @@ DISARMED = "fusion-pipe: this was a link that leads outside the repo.\n"
 def build(run: Run, snapshot: Json, copy: Path, stale: set[str] | None = None) -> None:
     """With `stale`, the copy is there already, and only those paths need doing again."""
     files.private_dir(copy)
-    for path in sorted(stale or (), reverse=True):
-        _delete(copy, path)
+    for path in stale or ():
+        (copy / path).unlink(missing_ok=True)
+        with suppress(OSError):
+            os.removedirs((copy / path).parent)
     with zipfile.ZipFile(run.stored_files) as stored:
         # Stored files go first: git never writes through a link, but we would, had it made one already.
         for prefix, layer in snapshot["layers"].items():
@@ -56,17 +58,11 @@ def stale_paths(copy: Path, old: Json, new: Json, links: list[str]) -> set[str] 
         return None
     # A link may now lead elsewhere, through another.
     stale = {*committed, *links, *(path for side in (before, after) for path in (*side["changed"], *side["absent"]))}
-    return None if any(path.endswith((".gitattributes", ".gitmodules")) for path in stale) else stale
-
-
-def _delete(copy: Path, path: str) -> None:
-    """With the folders that this leaves empty."""
-    if (parent := (copy / path).parent).resolve() == parent:  # else it is no path of this copy, but lies behind a link
-        with suppress(OSError):
-            (copy / path).rmdir() if (copy / path).is_dir() and not (copy / path).is_symlink() else (
-                copy / path
-            ).unlink()
-            os.removedirs(parent)
+    above = {path[:index] for path in stale for index, sign in enumerate(path) if sign == "/"}
+    # A file for a folder, or the other way round. Git may have been told not to notice.
+    swapped = above and not above.isdisjoint([*stale, *records(private_git(copy, "ls-files", "-z"))])
+    swapped = swapped or any(os.path.isdir(copy / path) for path in stale - {*links})
+    return None if swapped or any(path.endswith((".gitattributes", ".gitmodules")) for path in stale) else stale
 
 
 def _restore(file: Path, mode: str, content: bytes) -> None:

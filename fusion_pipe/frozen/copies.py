@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fusion_pipe.base import files
+from fusion_pipe.base.errors import FusionError
 from fusion_pipe.base.files import Json
 from fusion_pipe.base.git import records
 from fusion_pipe.frozen import checkout, survey
@@ -15,7 +16,8 @@ from fusion_pipe.store.runs import Run
 KEPT = 4  # idle copies in the cache
 REUSED_FROM = 2000  # files; a smaller copy is quicker to build than to take over
 _SEAL = "sealed.json"
-_IN_USE = "in-use"  # participants have had the copy since it was last checked
+_TAKEN = "taken"  # another run has this one's copy
+_IN_USE = "in-use"  # participants have had the copy since it was last checked; it names the run
 
 
 def copies_dir() -> Path:
@@ -32,7 +34,7 @@ def frozen(run: Run, shared: bool = True) -> Iterator[Path]:
         if not trusted and not _intact(run, home):
             _build(run, home)
         if shared:
-            (home / _IN_USE).touch()
+            files.write(home / _IN_USE, os.fsencode(run.path))
         os.utime(home)
         evict(KEPT)
         try:
@@ -75,14 +77,19 @@ def evict(keep: int, only: str = "") -> int:
     for home in copies_dir().glob(f"{only or '[0-9]*-'}*"):
         with suppress(FileNotFoundError):
             ages[home] = home.stat().st_mtime
-    shared = sorted((home for home in ages if not home.suffix), key=ages.__getitem__, reverse=True)
+    recent = sorted((home for home in ages if not home.suffix), key=ages.__getitem__, reverse=True)
+    # A copy that was taken over leaves only a note, which must not push out a real one.
+    kept = [[home for home in recent if (home / _TAKEN).exists() == note][:keep] for note in (False, True)]
     removed = 0
-    for home in ages.keys() - shared[:keep]:
+    for home in ages.keys() - {*kept[0], *kept[1]}:
         with files.locked(home, wait=False) as idle:
             if idle:
+                with suppress(OSError, FusionError):  # it may be the only evidence of a leak
+                    if (run := Run(Path(os.fsdecode((home / _IN_USE).read_bytes())))).id == home.name:
+                        _intact(run, home)
                 (home / _SEAL).unlink(missing_ok=True)  # first, so that half a copy never looks like a leak
+                removed += (home / "repo").exists()
                 files.remove(home)
-                removed += 1
     return removed
 
 
@@ -95,6 +102,7 @@ def _build(run: Run, home: Path) -> None:
     snapshot, copy = run.snapshot(), home / "repo"
     files.remove(copy)
     stale, before = _take_over(snapshot, home) or (None, {})
+    (home / _TAKEN).unlink(missing_ok=True)
     checkout.build(run, snapshot, copy, stale)
     found = survey.take(copy, survey.apart_from(before, stale or set()))
     if checkout.disarm(copy, links := survey.links(found)):
@@ -107,17 +115,18 @@ def _build(run: Run, home: Path) -> None:
 
 def _take_over(snapshot: Json, home: Path) -> tuple[set[str], survey.Survey] | None:
     """Move another run's large and idle copy here, with what is stale in it. That run can rebuild its own."""
-    if (home / "taken").exists():  # or two runs that take turns would pass one copy back and forth
+    if (home / _TAKEN).exists():  # or two runs that take turns would pass one copy back and forth
         return None
     for seal in copies_dir().glob(f"*/{_SEAL}"):
         other = seal.with_name("repo")
         with files.locked(seal.parent, wait=False) as idle:
-            if not (idle and seal.exists() and "links" in (sealed := json.loads(seal.read_text()))):
+            unchecked = seal.with_name(_IN_USE).exists()  # a killed run's participants may not be gone yet
+            if unchecked or not (idle and seal.exists() and "links" in (sealed := json.loads(seal.read_text()))):
                 continue
             stale = checkout.stale_paths(other, sealed["snapshot"], snapshot, sealed["links"])
             # One that was written to stays, for its own run to find.
             if stale is not None and survey.digest(found := survey.take(other)) == sealed["digest"]:
-                seal.rename(seal.with_name("taken"))
+                seal.rename(seal.with_name(_TAKEN))
                 other.rename(home / "repo")
                 return stale, found
     return None

@@ -11,16 +11,17 @@ from fusion_pipe.frozen import snapshot
 from fusion_pipe.store.runs import Run
 
 
-def refresh_drift(run: Run) -> None:
+def refresh_drift(run: Run) -> list[str]:
     if run.load().get("review", {}).get("end"):  # a range of commits was frozen, and not the tree
-        return
+        return []
     try:
         drifted = _drift(run.repo, run.snapshot()["layers"])
     except FusionError as error:
         note(f"Cannot tell what has drifted: {error}")
-        return
+        return []
     with run.edit() as status:
         status["drift"] = drifted
+    return drifted
 
 
 def _drift(root: Path, frozen: dict[str, Json]) -> list[str]:

@@ -47,7 +47,9 @@ def start(
             facts = {"head": frozen["layers"][""]["head"], "left_out": frozen["left_out"]}
             status["snapshot"] = facts | {"sha256": files.sha256(manifest.read_bytes())}
         _write(run, request, config, packet)
-    for line in brief.left_out_lines(frozen["left_out"]):
+    # Dependencies matter to spikes, and a prompt that is sent as it is leads to none.
+    left_out = {path: why for path, why in frozen["left_out"].items() if not request.verbatim or why != "dependencies"}
+    for line in brief.left_out_lines(left_out):
         note(f"Left out of the copy. {line}")
     return run
 
@@ -59,7 +61,7 @@ def unfinished(
     for run in islice(runs.own_runs(repo), 50):
         status = run.load()
         if status["brief"]["key"] == request.key and {*status["roster"]} == {*names}:
-            if status["write_leak"] or (run.path / "receipt.json").exists() or not lacks(run, status):
+            if status["write_leak"] or run.is_recorded or not lacks(run, status):
                 return None
             if status["running"] and not detached:
                 note(f"The same task is running in {run.path}. This is a second run of it; `cancel` stops either.")

@@ -51,7 +51,8 @@ def _table(run: Run, rounds: list[str] | None, width: int, unfinished: str) -> "
     from rich.table import Table
     from rich.text import Text
 
-    table, wide = Table(box=None, pad_edge=False, expand=True, width=min(width, 120)), width >= _WIDE
+    # Short of the edge, or the ^C that a terminal echoes would start a new line.
+    table, wide = Table(box=None, pad_edge=False, expand=True, width=min(width - 3, 120)), width >= _WIDE
     with suppress(FusionError, OSError):  # the round itself reports a run that has gone
         status = run.load()
         names = rounds or status["latest"]

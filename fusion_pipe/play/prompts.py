@@ -12,10 +12,6 @@ _PACKAGED = Path(__file__).parent.with_name("skill")  # in a wheel; an editable 
 SKILL_DIR = _PACKAGED if _PACKAGED.exists() else Path(__file__).parents[2] / "skills/fusion"
 
 
-def roles() -> list[str]:
-    return [path.stem for path in (SKILL_DIR / "prompts").glob("*.md")]
-
-
 def render(role: str, **slots: str) -> str:
     return _template(role).substitute(slots)
 

@@ -127,18 +127,21 @@ class Table:
         with anyio.CancelScope(shield=True):
             await anyio.sleep(_BATCH_SECONDS * len(self.placed))
         if stem in self._ended:
-            try:
+            with suppress(OSError):  # then each is tried alone, so that one too large to store fails no other
                 ledger.close_calls(self.run, self.name, self._ended)
-            except Exception:
-                del self._ended[stem]  # the others get a try of their own
+                self._ended.clear()
+        if self._ended.pop(stem, None):
+            try:
+                ledger.close_calls(self.run, self.name, {stem: reply})
+            except OSError:
                 adapter.set_aside(call, reply)
                 raise
-            self._ended.clear()
         files.remove(call.work)
         # Not in the middle of a streaming answer's last line.
         if not (call.on_text and reply.text) and len(self.placed) <= _MOST_LINES:
+            outcome = f"gave no answer ({reply.reason})" if reply.reason else "answered"
             took = f" in {reply.seconds:.0f} s" if reply.seconds is not None else ""
-            self._say(f"{call.participant.name} {reply.reason or 'answered'}{took}")
+            self._say(f"{call.participant.name} {outcome}{took}")
 
     async def _watch_signals(self, everyone: anyio.CancelScope) -> None:
         numbers = [signal.SIGINT, signal.SIGTERM]

@@ -6,6 +6,8 @@ from fusion_pipe.reports.view import View
 from fusion_pipe.review import SEVERITIES, evidence, findings, packet
 from fusion_pipe.store import coverage
 
+CHALLENGED = {"verified": "holds", "issues-found": "was refuted"}  # what a challenge's verdict says of its finding
+
 
 def facts(view: View) -> Json:
     """The findings, gravest first, with what was not covered and how the checks went."""
@@ -13,6 +15,7 @@ def facts(view: View) -> Json:
     for round_ in status["rounds"].values():
         for call in coverage.answers_of(round_) if round_.get("aside") and round_["role"] != "judge" else ():
             line = f"{round_['role']} by {view.label(call['participant'])}: {call['verdict']}"
+            line += f" (the finding {CHALLENGED[call['verdict']]})" if call["verdict"] in CHALLENGED else ""
             disputes.setdefault(call["of"], []).append(line)
     shown = []
     for finding in sorted(status.get("findings", []), key=lambda finding: SEVERITIES.index(finding["severity"])):

@@ -51,6 +51,8 @@ def render(view: View) -> str:
         log=lambda name: (_text(run, name) or "")[-_LOG_CHARS:],
         rounds=[kept for kept in rounds if kept["entries"] or kept["unanswered"]],
         timeline=[] if view.blind else _timeline(calls),  # times would tell who is who
+        is_challenge=lambda kept: kept["role"] == "cross" and kept.get("aside"),
+        challenged=findings.CHALLENGED,
         totals=budget.totals(status),
         tone=lambda word: "good" if word in _GOOD else "bad" if word in _BAD else "mixed",
     )
@@ -58,9 +60,9 @@ def render(view: View) -> str:
 
 def _decision(run: Run, status: Json) -> tuple[str, list[str]]:
     """Only a receipt that the files still bear out gives one."""
-    if status["write_leak"] and not (run.path / receipt.NAME).exists():
+    if status["write_leak"] and not run.is_recorded:
         return "blocked", []
-    if not (run.path / receipt.NAME).exists():
+    if not run.is_recorded:
         return "running" if status["running"] else "fused" if _fused(status) else "no decision yet", []
     try:
         kept = receipt.read(run)

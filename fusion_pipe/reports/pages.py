@@ -22,6 +22,9 @@ def markdown(text: str) -> Markup:
     for token in tokens:
         if token.type in ("heading_open", "heading_close"):  # below the page's own, so that none can pass for one
             token.tag = f"h{min(6, int(token.tag[1]) + 3)}"
+        for inner in token.children or ():
+            if inner.markup == "__":  # from a model, that is __init__.py far more often than bold
+                inner.type, inner.content = "text", "__"
     return Markup(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {}))
 
 

@@ -26,7 +26,7 @@ def show(run: Run, as_json: bool, names: list[str] | None = None) -> int:
         lines.append("The plan has changed since the vote, so these votes no longer count.")
     if redacted := status["brief"]["redacted"] + max((call["redacted"] for _, call in calls), default=0):
         lines.append(f"redacted: {redacted} credential(s)")
-    if (run.path / "receipt.json").exists():
+    if run.is_recorded:
         lines.append("A decision has been recorded. Check it with: fusion-pipe verify")
     running = [name for name in status["running"].values() if name in names]
     if running:
@@ -62,6 +62,11 @@ def standing_lines(status: Json) -> list[str]:
         )
         degraded = f"; degraded ({listed(covered['reasons'])})" if covered["degraded"] else ""
         lines.append(f"coverage: {covered['ok']} of {covered['requested']} answered, {families}{degraded}")
+        *earlier, _ = [*coverage.latest_rounds(status).values()] or [""]
+        if missed := [
+            name for name in earlier if len(coverage.answers_of(kept := status["rounds"][name])) < len(kept["asked"])
+        ]:
+            lines.append(f"answers are missing from an earlier round: {listed(missed)}")
     if votes["plan"] and not status["running"]:
         accepted = [*votes["by"].values()].count("accept")
         rest = "".join(f"; {name}: {vote}" for name, vote in votes["by"].items() if vote != "accept")

@@ -2,14 +2,15 @@
 
 import json
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
 from fusion_pipe.base import files
 from fusion_pipe.base.errors import FusionError, unknown
 from fusion_pipe.base.files import Json
-from fusion_pipe.base.redact import redact
-from fusion_pipe.base.text import one_line, plain
+from fusion_pipe.base.redact import clean
+from fusion_pipe.base.text import one_line
 from fusion_pipe.review import DISMISSED
 from fusion_pipe.settings import config_file
 from fusion_pipe.store.runs import Run
@@ -17,6 +18,7 @@ from fusion_pipe.store.runs import Run
 NAME = "dispositions.yaml"
 CHOICES = ("accepted", "rejected", "resolved", "waived", "deadlock")
 _KEYS = ("disposition", "reason", "waiver")
+_CUT_SHORT = re.compile(r"""(?im)^[ \t]*(reason|waiver):[ \t]+[^\s"'|>#].*[ \t]#.*""")
 _HEADER = """\
 # Answer each finding with a disposition and a reason, in quotes.
 #   accepted  it is real, and still to be fixed
@@ -33,7 +35,9 @@ def prepare(run: Run, status: Json) -> None:
     path = run.path / NAME
     before = path.read_bytes() if path.is_file() else b""
     present = {name.upper() for name in _entries(before, path)}
-    blanks = [_blank(finding) for finding in status.get("findings", []) if finding["id"] not in present]
+    blanks = [
+        _blank(finding, run.is_recorded) for finding in status.get("findings", []) if finding["id"] not in present
+    ]
     if blanks or not os.path.lexists(path):
         longer = (before or _HEADER.encode()) + "".join(blanks).encode(errors="replace")
         with suppress(FusionError):  # a file that the host wrote as JSON cannot be added to
@@ -41,9 +45,9 @@ def prepare(run: Run, status: Json) -> None:
             files.write(path, longer)
 
 
-def _blank(finding: Json) -> str:
+def _blank(finding: Json, recorded: bool) -> str:
     """A dismissal in an earlier review is carried, so that it need not be argued again."""
-    carried = finding.get("disposition") in DISMISSED
+    carried = finding.get("disposition") in DISMISSED and not recorded  # else it is the one that the host took out
     values = {key: json.dumps(finding[key]) if carried and finding.get(key) else "" for key in _KEYS}
     if finding["state"] == "gone":
         values = {"disposition": "resolved", "reason": '"Its proof no longer holds."', "waiver": ""}
@@ -66,7 +70,12 @@ def read(path: Path, status: Json) -> dict[str, Json]:
         *(f"check {name}" for name in status.get("checks", {})),
     ]
     known, answers = {name.lower(): name for name in names}, {}
-    for name, entry in _entries(files.read_input(path), path).items():
+    entries = _entries(content := files.read_input(path), path)
+    if cut := _CUT_SHORT.search(files.decode(content, path)):
+        raise FusionError(
+            f"{path}: YAML would drop all from the # in `{one_line(cut[0], 80)}`. Put the text in quotes."
+        )
+    for name, entry in entries.items():
         given = {key.lower(): value for key, value in (entry or {}).items() if value not in ("", "null", "~")}
         if name.lower() not in known:
             raise unknown(f"finding in {path}", name, names)
@@ -74,7 +83,7 @@ def read(path: Path, status: Json) -> dict[str, Json]:
             raise unknown(f"key of {name} in {path}", key, _KEYS)
         if not all(isinstance(value, str) for value in given.values()):
             raise FusionError(f"{path}: put the reason of {name} in quotes.")
-        answer = {key: redact(plain(given.get(key, "")))[0].strip() or None for key in _KEYS}
+        answer = {key: clean(given.get(key, "")).strip() or None for key in _KEYS}
         if choice := answer["disposition"]:
             answer["disposition"] = choice.lower().rstrip(".")
             if answer["disposition"] not in CHOICES:

@@ -169,7 +169,7 @@ def summary(status: Json) -> list[str]:
     if any(finding["state"] != "new" for finding in found):
         states = {state: [f["id"] for f in found if f["state"] == state] for state in ("gone", "open", "new")}
         lines.append("; ".join(f"{state}: {', '.join(names) or 'none'}" for state, names in states.items()))
-    if answers := Counter(finding["disposition"] for finding in found if finding.get("disposition")):
+    if answers := Counter(finding["disposition"] for finding in live if finding.get("disposition")):
         lines.append("answered: " + ", ".join(f"{number} {what}" for what, number in sorted(answers.items())))
     abstained = sorted({scope["participant"] for scope in status.get("reviews", {}).values() if scope["abstained"]})
     return lines + ([f"abstained: {', '.join(abstained)}"] if abstained else [])

@@ -10,8 +10,8 @@ from fusion_pipe.base import files
 from fusion_pipe.base.errors import INTERRUPTED, FusionError
 from fusion_pipe.base.files import Json
 from fusion_pipe.base.git import private_git
-from fusion_pipe.base.redact import redact
-from fusion_pipe.base.text import one_line, plain, unique
+from fusion_pipe.base.redact import clean
+from fusion_pipe.base.text import one_line, unique
 from fusion_pipe.frozen import copies
 from fusion_pipe.review import jail
 from fusion_pipe.review.execution import execute
@@ -68,7 +68,7 @@ class Bench:
             code, stopped, output = anyio.run(execute, argv, env, copy, trial.timeout, self.config, self._cancelled)
             if self._cancelled():
                 raise FusionError("cancelled. Repeat the command to run what is left.", INTERRUPTED)
-            output = redact(plain(output.replace(f"{copy}/", "").replace(f"{self.run.repo}/", "")))[0]
+            output = clean(output.replace(f"{copy}/", "").replace(f"{self.run.repo}/", ""))
         log = f"checks/{unique(trial.label, (path.stem for path in self.run.path.glob('checks/*')))}.txt"
         files.write(self.run.path / log, output)
         sign = (_SET_UP if code else _NOTHING_RAN).search(output)

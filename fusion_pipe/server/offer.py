@@ -52,13 +52,14 @@ class Offer:
             raise ApiError(400, "unknown_template", f"The template must be one of {listed(self.templates, 20)}.")
         if members := roster.sampled([allowed[name] for name in request.members], 0):
             judge, template = (base.judge, base.template) if base else (members[0], self.templates["default"])
-            base = Panel(None, members, judge, template)
+            base = Panel(None, members, judge, template, any_judge=not base or base.any_judge)
         if not base:
             raise ApiError(400, "invalid_request", "Give `panel` or `members`.")
         return replace(
             base,
             judge=allowed.get(request.judge or "", base.judge),
             template=self.templates.get(request.template or "", base.template),
+            any_judge=base.any_judge and not request.judge,
             web_search=request.web_search,
             **request.model_dump(include={"quorum", "grace"}, exclude_none=True),
         )

@@ -153,9 +153,9 @@ def _numbered(names: list[str]) -> list[str]:
 def _detect() -> list[str]:
     from concurrent.futures import ThreadPoolExecutor
 
-    clis = [cli for kind in PROVIDERS if (cli := provider(kind).cli) and shutil.which(cli.program)]
+    clis = {kind: cli for kind in PROVIDERS if (cli := provider(kind).cli) and shutil.which(cli.program)}
     with ThreadPoolExecutor() as pool:
-        seats = pool.map(lambda cli: cli.account() and (cli.seat() if cli.seat else cli.program), clis)
+        seats = pool.map(lambda kind, cli: cli.account() and (cli.seat() if cli.seat else kind), clis, clis.values())
     if not (found := [name for name in seats if name]):
         raise FusionError("no model CLI is logged in. See `fusion-pipe doctor`, or name the participants.")
     return found * 2 if len(found) == 1 else found

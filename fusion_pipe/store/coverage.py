@@ -35,6 +35,16 @@ def latest_rounds(status: Json) -> dict[str, str]:
     return latest
 
 
+def evidence(status: Json) -> list[tuple[Json, Json]]:
+    """The answers that voters are shown, each with its round: every spike, and each check that is no all-clear."""
+    answers = ((round_, call) for round_ in status["rounds"].values() for call in answers_of(round_))
+    return [
+        (r, call)
+        for r, call in answers
+        if r["role"] == "spike" or (r["role"] == "cross" and call["verdict"] != "verified")
+    ]
+
+
 def summarise(status: Json) -> None:
     latest = {role: status["rounds"][name] for role, name in latest_rounds(status).items()}
     status["participants"] = {}

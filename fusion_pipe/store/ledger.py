@@ -105,7 +105,7 @@ def _close(run: Run, status: Json, name: str, stem: str, reply: Reply) -> Json:
     round_ = status["rounds"][name]
     attempts = [call for call in round_["calls"] if call["seat"] == stem]
     call: Json = attempts[-1]
-    if reply.reason is None:
+    if reply.reason in (None, "no_ending"):
         call["verdict"] = None if "template" in round_ else replies.verdict(reply.text, round_["role"])
         if call["verdict"] == replies.MISSING and call["participant"] != "self":
             reply.reason = "no_ending"

@@ -11,9 +11,8 @@ from fusion_pipe.base.files import Json
 from fusion_pipe.base.text import listed
 from fusion_pipe.calling import replies
 from fusion_pipe.store import coverage
-from fusion_pipe.store.runs import FORMAT, Run, now
+from fusion_pipe.store.runs import FORMAT, RECEIPT, Run, now
 
-NAME = "receipt.json"
 REPORTS = {
     "aggregate": "aggregate.md",
     "sarif": "findings.sarif",
@@ -21,7 +20,7 @@ REPORTS = {
 }  # by their hash's key in the status
 # These may change after a decision: the user goes on editing, and a repeated command renumbers turns.
 _OPEN_KEYS = ("drift", *REPORTS, "running", "latest", "participants", "totals", "spans", "budget")
-_OPEN_FILES = (NAME, "status.json", *REPORTS.values(), "lessons.md")
+_OPEN_FILES = (RECEIPT, "status.json", *REPORTS.values(), "lessons.md")
 
 
 def against_consensus(run: Run, status: Json, plan: str | None) -> list[str]:
@@ -37,6 +36,9 @@ def against_consensus(run: Run, status: Json, plan: str | None) -> list[str]:
     facts += [f"{name}'s objection stands" for name in status["votes"]["standing"] if votes.get(name) != "object"]
     if plan != round_["plan"]:
         facts.append("the plan has changed since the vote, so the votes no longer count")
+    later = [call["answer"] for _, call in coverage.evidence(status)]
+    if unseen := [answer for answer in later if answer not in round_.get("evidence", later)]:
+        facts.append(f"{listed(unseen)} came after the vote, so no voter has weighed it; vote again")
     if status["write_leak"]:
         facts.append("a participant wrote to the frozen copy")
     if status["coverage"]["degraded"]:
@@ -72,7 +74,7 @@ def build(
 
 
 def read(run: Run) -> Json:
-    path = run.path / NAME
+    path = run.path / RECEIPT
     if not path.is_file():
         raise FusionError(f"{run.path} has no receipt. Write one with: fusion-pipe record DECISION", FAILED)
     try:

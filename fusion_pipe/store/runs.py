@@ -15,6 +15,7 @@ from fusion_pipe.base.files import Json
 from fusion_pipe.store import coverage
 
 FORMAT = 1
+RECEIPT = "receipt.json"
 
 
 def now() -> str:
@@ -50,6 +51,15 @@ class Run:
         """Whether this user made it here. One that came with a repo could name any path and any participant."""
         entry = registry(self.repo) / self.id
         return "/" not in self.id and entry.is_file() and os.fsdecode(entry.read_bytes()) == str(self.path)
+
+    @property
+    def is_recorded(self) -> bool:
+        return (self.path / RECEIPT).exists()
+
+    @property
+    def age(self) -> float:
+        """In days, from its start."""
+        return (time.time_ns() - int(self.id.partition("-")[0])) / 86400e9
 
     def require_own(self) -> None:
         if not self.is_own:
