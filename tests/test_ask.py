@@ -303,3 +303,14 @@ except fusion_pipe.FusionError as error:
 
     assert printed == "[('amy', 'ann', 'ok'), ('bob', None, 'ok')] I see []\n 4 None\n1\nunknown panel 'nope'\n"
     assert "private question" not in stored_text(world.home) and not (world.repo / "runs").exists()
+
+
+def test_a_judges_backup_never_goes_on_from_its_half_answer(world):
+    world.configure(
+        participants=world.settings["participants"] | {"cat": world.actor("cat", "core") | {"backup": "amy"}}
+    )
+    world.script("cat", "print('Delete the table because ', flush=True); time.sleep(0.3); sys.exit(1)")
+    assert "cut off" in ask(world, code=1).stdout
+
+    world.script("cat", "sys.exit(1)")
+    assert ask(world).stdout.startswith("Words of ymayma")

@@ -427,3 +427,15 @@ def test_a_leak_outlives_the_eviction_of_its_copy(world):
         world.pipe("brief", f"Task {number}")
 
     assert world.status("--run", run)["leaked"] == ["leaked.txt"]
+
+
+def test_new_attributes_and_a_link_that_no_longer_leads_out_reach_the_copy(world, large):
+    (world.repo / "chained").symlink_to("outward/file")
+    world.commit({})
+    world.fan("bob", task="Between")
+    (world.repo / "outward").unlink()
+    (world.repo / "outward").symlink_to("docs")
+    assert world.in_copy("readlink chained") == "outward/file\n"
+
+    world.commit({".gitattributes": "*.txt eol=crlf\n"})
+    assert world.in_copy("wc -c < many/5/5.txt", task="Next") == "3\n"

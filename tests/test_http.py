@@ -268,3 +268,15 @@ def test_one_reply_too_large_to_store_fails_no_other(world):
         world.pipe("fan", "huge", *["small"] * 30, "--task", "Plan", code=1, preexec_fn=limited)
 
     assert world.status()["coverage"]["ok"] == 30
+
+
+def test_a_reply_that_the_run_cannot_store_is_not_bought_again(world):
+    run = world.pipe("brief", "Plan").stdout.strip()
+    blocked = write(world.top / run / "draft", "a file where the folder should be")
+    with ModelServer() as server:
+        world.endpoints(server, "api")
+        world.pipe("fan", "api", "--run", run, code=1)
+        blocked.unlink()
+        world.pipe("fan", "api", "--run", run)
+
+    assert (len(server.requests), (blocked / "api.md").read_text()) == (1, "An answer.")
