@@ -178,11 +178,10 @@ def _read(call: Call, streams: process.Streams) -> Reply | None:
 
 
 def _judge(reply: Reply, call: Call) -> None:
-    problem = None if reply.reason or reply.action else non_answer(plain(reply.text), free := call.role in FREE_ROLES)
+    free, explores = call.role in FREE_ROLES, call.reads and provider(call.participant.kind).launch
+    problem = None if reply.reason or reply.action else non_answer(plain(reply.text), free)
     # With no tools to go and use, "I will read the book" is just an answer.
-    if problem and not (
-        problem == "narration" and free and not (call.reads and provider(call.participant.kind).launch)
-    ):
+    if problem and (problem != "narration" or explores or not free):
         reply.failed(classify(reply.text, problem) if problem == "error_text" else problem, reply.text)
 
 

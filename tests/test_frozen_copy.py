@@ -432,7 +432,7 @@ def test_a_leak_outlives_the_eviction_of_its_copy(world):
 def test_new_attributes_and_a_link_that_no_longer_leads_out_reach_the_copy(world, large):
     (world.repo / "chained").symlink_to("outward/file")
     world.commit({})
-    world.fan("bob", task="Between")
+    assert "leads outside" in world.in_copy("cat chained", task="Between")
     (world.repo / "outward").unlink()
     (world.repo / "outward").symlink_to("docs")
     assert world.in_copy("readlink chained") == "outward/file\n"

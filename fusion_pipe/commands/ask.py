@@ -73,7 +73,7 @@ async def _fuse(question: Question, panel: Panel, desk: stored.Desk, streamed: l
         streamed.append(piece)
         try:
             print(piece, end="", flush=True)
-        except BrokenPipeError:  # as after `| head`. The answer is paid for, so it still goes to the run.
+        except OSError:  # as after `| head`. The answer is paid for, so it still goes to the run.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
     async with desk.pool:
@@ -97,7 +97,9 @@ def _question(args: Namespace, root: Path, settings: Config) -> Question:
         f"File: {name}\n\n{fenced(text)}" for name, text in (named_file(n, Path(args.dir), root) for n in args.file)
     ]
     text, found = redact(whole := "\n\n".join(part for part in parts if part.strip()))
-    return Question(whole if found and settings.secrets == "block" else text)
+    if found and settings.secrets == "redact":
+        note(f"Redacted {counted(found, 'credential')} from the question.")
+    return Question(text if settings.secrets == "redact" else whole)
 
 
 def _has_stdin(optional: bool) -> bool:
@@ -140,12 +142,8 @@ def _show(fusion: Fusion, run: Run | None, streamed: bool, args: Namespace) -> i
     elif not streamed:
         print((fusion.answer or "").removesuffix("\n"))
     if args.verbose:
-        note(
-            "\n\n".join(
-                ["", *map(_section, fusion.members), *([_heading(fusion.judge, "judge ")] if fusion.judge else [])]
-            )
-            + "\n"
-        )
+        sections = [*map(_section, fusion.members), _heading(fusion.judge, "judge ") if fusion.judge else ""]
+        note("\n" + "\n\n".join(sections) + "\n")
     for line in fusion.notes[not fusion.fused and not args.json :]:
         note(line)
     if run and fusion.judge and fusion.judge.reason:
