@@ -87,7 +87,7 @@ def _rows(path: Path) -> Iterator[tuple[int, Any]]:
 
 
 def _table(text: str, path: Path) -> Iterator[tuple[int, Json]]:
-    reader = csv.reader(io.StringIO(text), strict=True)
+    reader = csv.reader(io.StringIO(text), strict=True, skipinitialspace=True)
     rows = [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
     if rows and len(rows[0][1]) == 6 and rows[0][1][5] in ("A", "B", "C", "D"):  # MMLU's own files have no header
         subject = path.stem.rpartition("_")[0]
