@@ -267,7 +267,7 @@ def test_doctor_finds_all_well_and_selftests_everyone(world, server):
         return {"text": re.search(r"word-\w+", request.tool_results[0])[0] + "\nVERDICT: confirmed"}
 
     server.script = script
-    world.configure(roster=list(NAMES))
+    world.configure(roster=list(NAMES), checks={"unit": ["pytest"]})
     world.pipe("install")
     rows = json.loads(world.pipe("doctor", "--live", "--json").stdout)["checks"]
 
