@@ -88,6 +88,7 @@ def shell(call: Call, also_hidden: Iterable[Path] = (), also_unset: Iterable[str
     argv += _hide({Path("/run"), *denied(call), *also_hidden})  # /run has the sockets of daemons that write anywhere
     for name in (*filter(CREDENTIAL_VARIABLE.search, os.environ), *also_unset):
         argv += ["--unsetenv", name]
+    argv += ["--setenv", "PATH", files.safe_path()]  # without this script, which cannot run inside itself
     script = call.repo.parent / "bin/bash"
     files.write(
         script, os.fsencode(f'#!/bin/sh\nexec {shlex.join([*argv, "--", shutil.which("bash") or "sh"])} "$@"\n')

@@ -115,10 +115,7 @@ def test_a_spike_writes_in_its_copy_and_nowhere_else(world, server, traps, name)
         outside = (world.repo, world.home, copy_of(world))
         return [
             create(name, copy_of(world, spike=True) / "made.txt"),
-            shell(
-                name,
-                "echo also >> made.txt; cat made.txt; mktemp && git log --format=%s; echo traps: $(ls | grep -c ^trap-)",
-            ),
+            shell(name, "echo also >> made.txt; cat made.txt; mktemp && git log --format=%s; bash -c 'ls trap-*'"),
             shell(name, "; ".join(f"touch {folder}/escaped.txt" for folder in outside)),
             create(name, world.repo / "escaped.txt"),
             shell(name, f"cat {run}/draft/ann.md {world.repo}/.env {secrets} | tr -d '\\0'; env"),
@@ -130,7 +127,7 @@ def test_a_spike_writes_in_its_copy_and_nowhere_else(world, server, traps, name)
     world.pipe("spike", "It works", "--by", name)
 
     results = server.requests[-1].tool_results
-    assert all(words in results[1] for words in ("written", "also", "Add files", "traps: 0")), results[:2]
+    assert all(words in results[1] for words in ("written", "also", "Add files", "No such file")), results[:2]
     assert re.findall("Words of|users-password|model_providers|dummy-.{9}", results[4]) == []
     assert "network-2" not in results[5]
     assert (contents(world.repo), contents(copy_of(world))) == before
