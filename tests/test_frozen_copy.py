@@ -322,6 +322,8 @@ def test_copies_never_pile_up(world):
 @pytest.fixture
 def large(world):
     """Large enough for a new run to take over an earlier one's copy. Returns that run."""
+    if sys.platform != "linux":
+        pytest.skip("these tests look at the copy with GNU tools")
     (world.repo / "outward").symlink_to(world.home)
     (world.repo / "inward").symlink_to("docs")
     world.commit({f"many/{n % 20}/{n}.txt": f"{n}\n" for n in range(2100)} | {".env": "A=1", "flips": "a file"})
