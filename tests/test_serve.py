@@ -247,6 +247,11 @@ def test_fuse_picks_only_from_the_operators_panels(world, models, url):
     secret = str(write(world.top / "secret.md", "Secret."))
     for change in ({"members": ["outsider"]}, {"judge": "claude:x"}, {"template": secret}, {"url": models.url}):
         assert send(url, "/fuse", own | change)[0] == 400
+    assert send(url, "/fuse", own | {"members": ["one"] * 60})[1]["error"]["code"] == "budget"
+    assert (
+        send(url, "/fuse", own | {"prompt": "x" * 5_000_000, "members": ["claude"]})[1]["error"]["code"]
+        == "context_length_exceeded"
+    )
     assert "cap of 60" in send(url, "/fuse", own | {"members": ["one"] * 60})[1]["error"]["message"]
     assert len(models.requests) == 3
 

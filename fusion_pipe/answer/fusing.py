@@ -13,7 +13,7 @@ from fusion_pipe.base import files
 from fusion_pipe.base.files import Json
 from fusion_pipe.base.text import fenced, listed
 from fusion_pipe.calling import replies
-from fusion_pipe.calling.calls import Participant, Reply, Round, Seat
+from fusion_pipe.calling.calls import Participant, Reply, Round, Seat, key_of
 from fusion_pipe.play import admission, prompts
 from fusion_pipe.settings.config import Config
 from fusion_pipe.store import budget
@@ -70,7 +70,7 @@ def asking(question: Question, panel: Panel, reads: bool) -> Round:
     prompt = question.prompt(question.text)
     return Round(
         "answer",
-        files.sha256(prompt + "\0web" * panel.web_search),
+        key_of(prompt, panel.web_search),
         [Seat(member, prompt) for member in panel.members],
         {"panel": panel.name} if panel.name else {},
         panel.web_search,

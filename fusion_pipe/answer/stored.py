@@ -23,7 +23,7 @@ class Desk:
         try:
             table = self._opened.pop(round_.key, None) or Table(self.run, round_, self.config, self.token)
         except FusionError as error:
-            if budget.REMEDY not in str(error):
+            if error.reason != "budget":
                 raise
             return [Reply(reason="budget", detail=str(error).removesuffix(f". {budget.REMEDY}"))] * len(round_.seats)
         if table.pending:

@@ -10,9 +10,10 @@ NESTED = "a participant cannot start fusion-pipe. Answer the prompt yourself."
 class FusionError(Exception):
     """A message that names the cause and the remedy, and the exit code that goes with it."""
 
-    def __init__(self, message: str, code: int = REFUSED) -> None:
+    def __init__(self, message: str, code: int = REFUSED, reason: str | None = None) -> None:
         super().__init__(message)
         self.code = code
+        self.reason = reason  # where calls were refused: why, as a failed call would name it
 
 
 def unknown(what: str, word: object, known: Iterable[str]) -> FusionError:

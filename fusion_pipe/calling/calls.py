@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from fusion_pipe.base.files import Json
+from fusion_pipe.base.files import Json, sha256
 
 MAX_OUTPUT = 32_000_000  # bytes from one call
 NOWHERE = Path(os.devnull)
@@ -62,6 +62,11 @@ class Round:
     @property
     def is_spike(self) -> bool:
         return self.role == "spike"
+
+
+def key_of(prompt: str, web_search: bool) -> str:
+    """For a round that asks everyone the same. `fan` and `ask` must agree on it, or a repeat would be bought again."""
+    return sha256(prompt + "\0web" * web_search)
 
 
 class Pool(AsyncExitStack):

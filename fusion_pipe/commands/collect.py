@@ -22,8 +22,8 @@ def main(args: Namespace) -> int:
         from fusion_pipe.review import dispositions, findings
 
         findings.gather(run)
-        with run.edit() as status:
-            dispositions.prepare(run, status)
+        with files.locked(run.path):
+            dispositions.prepare(run, run.load())
     with run.edit() as status:
         view = View(run, status, args.blind)
         written = {"aggregate": aggregate.render(view)} | _other_report(view, args.format)

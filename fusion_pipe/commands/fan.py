@@ -3,11 +3,10 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
-from fusion_pipe.base import files
 from fusion_pipe.base.errors import FusionError, unknown
 from fusion_pipe.base.files import Json
 from fusion_pipe.base.text import note
-from fusion_pipe.calling.calls import Participant, Round, Seat
+from fusion_pipe.calling.calls import Participant, Round, Seat, key_of
 from fusion_pipe.calling.replies import REVIEW_ROLES
 from fusion_pipe.commands import folder_of, own_run_of, repo_of, text_of
 from fusion_pipe.commands._playing import caps_of, play
@@ -85,7 +84,7 @@ def _fan(run: Run, given: str | None, members: list[Participant], settings: Conf
     panel = args.panel or (None if args.participants else settings.panel)
     round_ = Round(
         args.role,
-        files.sha256(prompt + "\0web" * args.web_search),
+        key_of(prompt, args.web_search),
         asked,
         {"panel": panel} if panel else {},
         args.web_search,

@@ -35,7 +35,8 @@ def _describe(panel: Json, settings: Config) -> Json:
         | {"backup": member.backup and member.backup.name, "problem": admission.obstacle(member, settings)}
         for member in members
     ]
-    seen = [cost for member in members if (cost := budget.last_seen().get(member.name)) is not None]
+    costs = budget.last_seen()
+    seen = [cost for member in members if (cost := costs.get(member.name)) is not None]
     if len(seen) == len(members) or (seen and facts["cost"] is None):
         facts |= {"cost": sum(seen), "cost_source": "last seen", "cost_unknown": len(members) - len(seen)}
     usable = not any(member["problem"] for member in described)

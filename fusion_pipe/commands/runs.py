@@ -29,10 +29,10 @@ def _facts(run: Run) -> Json:
     status, task, state = run.load(), "(its brief was changed)", "damaged"
     with suppress(FusionError):
         task = one_line(runs.task_in(run.brief(status))[:1000], 70)
-        latest = max(status["rounds"], key=lambda name: status["rounds"][name]["turn"], default=None)
+        latest = coverage.last_round(status)
         answered = latest and coverage.answers_of(status["rounds"][latest])
         state = "briefed" if not latest else f"after {latest}" if answered else f"{latest} unanswered"
-        state = "fused" if answered and "template" in status["rounds"][latest] else state
+        state = "fused" if coverage.fused(status) else state
         state = receipt.read(run)["decision"] if run.is_recorded else state
     facts = {key: status[key] for key in ("created", "coverage")}
     return {"run": str(run.path), "state": "running" if status["running"] else state, "task": task, **facts}

@@ -7,7 +7,7 @@ from pathlib import Path
 from fusion_pipe import adapter
 from fusion_pipe.base.errors import FusionError
 from fusion_pipe.base.text import note
-from fusion_pipe.calling.calls import Call, Participant, Pool, Round, Seat
+from fusion_pipe.calling.calls import Call, Participant, Pool, Reply, Round, Seat
 from fusion_pipe.calling.failures import REMEDIES
 from fusion_pipe.play import host
 from fusion_pipe.providers import Cli, provider, sandbox
@@ -28,12 +28,19 @@ def chats(participant: Participant) -> bool:
     return provider(participant.kind).chats
 
 
-def problem(seat: Seat, round_: Round, config: Config) -> str | None:
+def _refusal(seat: Seat, round_: Round, config: Config) -> Reply | None:
     """Why neither the seat's participant nor its backup can be called."""
     candidates = filter(None, (seat.participant.backup, seat.participant))
     refusals = [adapter.refusal(call_for(member, seat.prompt, round_, config)) for member in candidates]
-    refused = refusals[-1]
-    return f"{refused.detail}. {REMEDIES[refused.reason or 'failed']}" if refused and all(refusals) else None
+    return refusals[-1] if all(refusals) else None
+
+
+def _explained(refused: Reply) -> str:
+    return f"{refused.detail}. {REMEDIES[refused.reason or 'failed']}"
+
+
+def problem(seat: Seat, round_: Round, config: Config) -> str | None:
+    return _explained(refused) if (refused := _refusal(seat, round_, config)) else None
 
 
 @cache
@@ -56,8 +63,8 @@ def admit(seats: list[Seat], round_: Round, config: Config) -> None:
     """Refuse the whole round if any of its calls cannot work."""
     host.require_able()
     for seat in seats:
-        if found := problem(seat, round_, config):
-            raise FusionError(f"{seat.participant.name}: {found}")
+        if refused := _refusal(seat, round_, config):
+            raise FusionError(f"{seat.participant.name}: {_explained(refused)}", reason=refused.reason)
 
 
 def warn(seats: list[Seat], round_: Round) -> None:

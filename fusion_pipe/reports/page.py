@@ -63,7 +63,7 @@ def _decision(run: Run, status: Json) -> tuple[str, list[str]]:
     if status["write_leak"] and not run.is_recorded:
         return "blocked", []
     if not run.is_recorded:
-        return "running" if status["running"] else "fused" if _fused(status) else "no decision yet", []
+        return "running" if status["running"] else "fused" if coverage.fused(status) else "no decision yet", []
     try:
         kept = receipt.read(run)
         problems = receipt.problems(run, kept)
@@ -79,18 +79,12 @@ def _decision(run: Run, status: Json) -> tuple[str, list[str]]:
     ]
 
 
-def _fused(status: Json) -> Json | None:
-    """The judge's answer, unless the members were asked again after it."""
-    latest: Json = max(status["rounds"].values(), key=lambda kept: kept["turn"], default={})
-    return next(iter(coverage.answers_of(latest)), None) if "template" in latest else None
-
-
 def _result(run: Run, status: Json) -> tuple[str, str] | None:
     if plan := _text(run, "plan.md"):
         return "The plan", plan
     if vote := status["rounds"].get(coverage.latest_rounds(status).get("vote")):
         return "The plan last voted on", run.sealed(*map(vote["plan_copy"].get, ("file", "sha256"))).decode("utf-8-sig")
-    return ("The fused answer", run.answer(call)) if (call := _fused(status)) else None
+    return ("The fused answer", run.answer(call)) if (call := coverage.fused(status)) else None
 
 
 def _text(run: Run, name: str) -> str | None:

@@ -22,7 +22,6 @@ from fusion_pipe.base.errors import REFUSED, FusionError
 from fusion_pipe.base.files import Json
 from fusion_pipe.base.text import listed, note, one_line
 from fusion_pipe.calling.calls import Pool
-from fusion_pipe.calling.failures import REMEDIES
 from fusion_pipe.reports import pages
 from fusion_pipe.server.completions import Completion
 from fusion_pipe.server.errors import ApiError
@@ -145,9 +144,8 @@ def create(config: Config, repo: Path | None, cached: bool, most: int) -> FastAP
 
 
 def _unable(error: FusionError | OSError) -> ApiError:
-    for reason, code in _CLIENTS_OWN.items():
-        if str(error).endswith(REMEDIES[reason]):
-            return ApiError(400, code, str(error))
+    if isinstance(error, FusionError) and error.reason in _CLIENTS_OWN:
+        return ApiError(400, _CLIENTS_OWN[error.reason], str(error))
     return ApiError(503 if getattr(error, "code", None) == REFUSED else 500, "unavailable", str(error))
 
 

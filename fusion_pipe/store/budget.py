@@ -61,7 +61,7 @@ def shortfall(status: Json, caps: Json, names: list[str]) -> str | None:
 
 def require(status: Json, caps: Json, names: list[str]) -> None:
     if problem := shortfall(status, caps, names):
-        raise FusionError(f"{problem}. {REMEDY}")
+        raise FusionError(f"{problem}. {REMEDY}", reason="budget")
 
 
 def remember(costs: dict[str, float | None]) -> None:

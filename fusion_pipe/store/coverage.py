@@ -35,6 +35,18 @@ def latest_rounds(status: Json) -> dict[str, str]:
     return latest
 
 
+def last_round(status: Json) -> str | None:
+    """The one played last, of any kind."""
+    rounds: dict[str, Json] = status["rounds"]
+    return max(rounds, key=lambda name: rounds[name]["turn"], default=None)
+
+
+def fused(status: Json) -> Json | None:
+    """The call that holds the judge's answer, unless another round was played after it."""
+    last = status["rounds"].get(last_round(status), {})
+    return next(iter(answers_of(last)), None) if "template" in last else None
+
+
 def evidence(status: Json) -> list[tuple[Json, Json]]:
     """The answers that voters are shown, each with its round: every spike, and each check that is no all-clear."""
     answers = ((round_, call) for round_ in status["rounds"].values() for call in answers_of(round_))
