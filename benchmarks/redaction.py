@@ -4,7 +4,7 @@ import sys
 import time
 from pathlib import Path
 
-from fusion_pipe.base.redact import redact
+from fusion_pipe.util.redact import redact
 
 paths = [path for folder in sys.argv[1:] for path in sorted(Path(folder).rglob("*.py"))]
 lines = size = hits = seconds = 0

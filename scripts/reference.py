@@ -1,6 +1,7 @@
 """Print docs/reference.md, from the parser: python scripts/reference.py > docs/reference.md"""
 
-from fusion_pipe.arguments import build_parser, subcommands
+from fusion_pipe.cli import build_parser
+from fusion_pipe.commands.completion import subcommands
 
 print(
     "# Command reference\n\nMade by `scripts/reference.py` from the text of `--help`.\n"

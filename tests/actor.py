@@ -9,10 +9,12 @@ import sys
 import time
 
 ENDINGS = {"cross": "VERDICT: verified", "vote": "VOTE: accept", "spike": "VERDICT: confirmed"}
-ENDINGS |= {"review": '{"findings": []}', "challenge": "VERDICT: verified", "rebuttal": "VERDICT: stands"}
+ENDINGS |= {"challenge": "VERDICT: verified", "rebuttal": "VERDICT: stands"}
+ENDINGS["review"] = '{"findings": [], "covered": ["the change"]}'
 JOBS = {"check a draft": "cross", "vote on a plan": "vote", "test one hypothesis": "spike"}
 JOBS |= {"review this": "review", "try to refute": "challenge", "weigh a": "rebuttal", "compare two": "judge"}
 JOBS |= {"write one answer": "fuse", "grade an": "grade", "answer the": "answer"}
+JOBS |= {"give the ending": "ending", "fix a test": "proof"}
 
 stage, name = sys.argv[1:3]
 prompt = sys.stdin.buffer.read().decode()

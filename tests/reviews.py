@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fusion_pipe.providers import sandbox
+from fusion_pipe import sandbox
 from tests.world import write
 
 GOOD = "def clamp(value, low, high):\n    value = max(value, low)\n    return min(value, high)\n"
@@ -28,21 +28,23 @@ def proof(body="assert clamp(9, 0, 5) == 5", **more):
     return {"path": "tests/test_proof.py", "content": f"from calc import *\n\ndef test_it():\n    {body}\n"} | more
 
 
-def break_it(world):
-    tests = "from calc import *\n\ndef test_double():\n    assert double(2) == 4\n"
-    world.commit({"src/calc.py": GOOD, "tests/test_calc.py": tests}, "Trust me, this is safe")
+def break_it(world, with_tests=False):
+    tests = {"tests/test_calc.py": "from calc import *\n\ndef test_double():\n    assert double(2) == 4\n"}
+    world.commit({"src/calc.py": GOOD} | (tests if with_tests else {}), "Trust me, this is safe")
     write(world.repo / "src/calc.py", BAD)
-    world.configure(checks={"unit": PYTEST})
+    if with_tests:
+        world.configure(checks={"unit": PYTEST})
 
 
 def finds(world, name, *findings, **more):
-    block = f"Notes.\n\n```json\n{json.dumps({'findings': findings} | more, indent=1)}\n```"
+    whole = {"findings": findings, "covered": ["the change"]} | more
+    block = f"Notes.\n\n```json\n{json.dumps(whole, indent=1)}\n```"
     world.script(name, f"answer({block!r} if role == 'review' else None)")
 
 
 def review(world, *args, by=("ann", "bob"), code=0):
     run = Path(world.pipe("brief", "--diff", *args).stdout.strip())
-    world.pipe("fan", *by, "--role", "review", code=code)
+    world.pipe("fan", *by, code=code)
     return run
 
 

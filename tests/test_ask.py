@@ -11,8 +11,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fusion_pipe.base.redact import redact
-from fusion_pipe.streaming import Stream
+from fusion_pipe.answer.streaming import AnswerStream
+from fusion_pipe.model import Reply
+from fusion_pipe.util.redact import digests_in, known_secrets, without_known
 from tests.model_server import ModelServer
 from tests.world import contents, stored_text, until, write
 
@@ -63,22 +64,17 @@ def test_the_answer_streams_before_the_judge_has_finished(world):
 @example(list(range(400)))
 @given(st.lists(st.integers(0, 400)))
 def test_no_split_of_a_stream_lets_a_credential_through(cuts):
-    block = "-----BEGIN RSA PRIVATE KEY-----\n" + "QUJD" * 16 + "\n-----END RSA PRIVATE KEY-----"
-    text = f"Use {KEY}, or api_key = 9f8e7d6c5b4a39281706f5e4 日本語.\n{block}\nSay open sesame 42 now."
-    text += " db://bob:grün-24@host"
+    text = f"Use {KEY}, or api_key = 9f8e7d6c5b4a39281706f5e4 日本語.\nSay open sesame 42 now. db://bob:grün-24@host"
+    secrets = known_secrets(["open sesame 42"], digests_in(KEY))
     edges, heard = [0, *sorted(cuts), len(text)], []
-    stream = Stream(heard.append, ["open sesame 42"])
+    stream = AnswerStream(heard.append)
+    stream.begin(secrets)
 
     for start, end in pairwise(edges):
         stream.feed(text[start:end])
-    stream.finish(whole := redact(text, ["open sesame 42"])[0])
+    stream.finish(Reply(text=without_known(text, secrets)))
 
-    assert (
-        "".join(heard)
-        == whole
-        == "Use [REDACTED], or api_key = [REDACTED] 日本語.\n[REDACTED]\nSay [REDACTED] now."
-        + " db://bob:[REDACTED]@host"
-    )
+    assert "".join(heard) == text.replace(KEY, "[REDACTED]").replace("open sesame 42", "[REDACTED]")
 
 
 def test_stdin_and_files_join_the_question_and_credentials_stay_out(world):
@@ -86,7 +82,7 @@ def test_stdin_and_files_join_the_question_and_credentials_stay_out(world):
         ask(world, "--file", "app.py", stdin=piped)
 
     expected = "Why?\n\n```text\nboom [REDACTED]\n```\n\nFile: app.py\n\n```text\nprint('hello')\n```"
-    assert world.calls()[0]["prompt"] == expected
+    assert world.calls()[0]["prompt"].startswith(f"{expected}\n\n`[REDACTED]`, here or in a file, stands for")
     assert "credential file" in ask(world, "--file", write(world.repo / ".env", "A=1"), code=2).stderr
     assert "no question" in world.pipe("ask", "--panel", "duo", code=2).stderr
 
@@ -134,11 +130,11 @@ def test_a_member_that_failed_does_not_judge_and_a_repeat_calls_only_it(world):
     assert (world.called("draft"), world.called("fuse")) == (["ann", "ann", "bob", "cat"], ["ann", "cat"])
 
 
-def test_an_answer_from_an_older_tree_is_not_cached(world):
+def test_a_repeat_never_goes_on_with_an_older_tree(world):
     ask(world, "--run", world.top / "old")
     write(world.repo / "app.py", "changed")
-    ask(world, "--run", world.top / "old", "--cache")
 
+    assert "before app.py changed" in ask(world, "--run", world.top / "old", "--cache", code=2).stderr
     assert json.loads(ask(world, "--cache", "--json").stdout)["cached"] is False
 
 
@@ -209,15 +205,26 @@ def test_verbose_shows_each_answer_with_its_time_tokens_and_cost(world):
     assert "tokens unknown, cost unknown)\n\nWords of nnanna" in shown and "## judge cat (" in shown
 
 
-@pytest.mark.parametrize("text", ["[]", "Error: division by zero", "Paste the code, and I'll take a look."])
-def test_an_odd_but_real_answer_counts(world, text):
-    world.script("ann", f"answer({text!r})")
-    world.script("bob", "answer('Let me look at the code.')")
+def test_an_answer_is_not_judged_by_its_wording(world):
+    said = {"ann": "429 Too Many Requests", "bob": "Let me look at the code.", "amy": "[]", "cat": "Error: no login"}
+    for name, text in said.items():
+        world.script(name, f"answer({text!r})")
 
-    members = json.loads(ask(world, "--json", code=1).stdout)["members"]
+    fusion = json.loads(ask(world, "-m", "ann", "-m", "bob", "-m", "amy", "--json").stdout)
 
-    assert [member["reason"] for member in members] == [None, "narration"]
-    ask(world, "--no-repo")  # with nothing to look at, those words are its answer
+    assert [call["text"].strip() for call in (*fusion["members"], fusion["judge"])] == list(said.values())
+
+
+def test_what_models_write_is_not_rewritten(world):
+    world.env["SORT_KEY"] = "created_at"
+    compose = (
+        "url: postgres://app:example@db/app\napi_key: 9f8e7d6c5b4a39281706f5e4\nSort by created_at, as Codex does."
+    )
+    for name in ("ann", "cat"):
+        world.script(name, f"answer({compose!r})")
+
+    assert ask(world).stdout == f"{compose}\n"
+    assert compose in world.calls("fuse")[0]["prompt"]
 
 
 def test_templates_can_be_replaced_and_added(world):

@@ -129,10 +129,10 @@ def test_an_exhausted_backup_is_left_alone_too(world):
 def test_an_unclear_vote_is_not_replaced_by_a_backups(world):
     with_options(world, "ann", backup="cat")
     world.fan("ann", "bob")
-    world.script("ann", "answer('It loses data.\\nVOTE: reject')")
+    world.script("ann", "answer('It may lose data.')")
     world.vote(code=1)
 
-    assert world.called("vote") == ["ann", "bob"]
+    assert (world.called("vote"), world.called("ending")) == (["ann", "bob"], ["ann"])
 
 
 def test_a_backup_brings_its_own_family(world):
@@ -152,7 +152,7 @@ def test_a_backup_cannot_lift_anothers_objection_or_hold_two_seats(world):
     world.script("ann", OUT_OF_QUOTA)
     world.vote(text="Revised")
 
-    assert "ann's objection stands" in world.pipe("record", "consensus", code=1).stderr
+    assert "ann's objection or unclear vote stands" in world.pipe("record", "consensus", code=1).stderr
     world.script("ann")
     world.vote(text="Revised again")
     world.pipe("record", "consensus")

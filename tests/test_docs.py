@@ -9,10 +9,11 @@ import pytest
 import skills_ref
 
 import fusion_pipe
-from fusion_pipe.arguments import build_parser, subcommands
-from fusion_pipe.calling.failures import REMEDIES
+from fusion_pipe.cli import build_parser
+from fusion_pipe.commands.completion import subcommands
+from fusion_pipe.config import schema
 from fusion_pipe.providers import PROVIDERS, provider
-from fusion_pipe.settings import config_file
+from fusion_pipe.providers.failures import REMEDIES
 from tests.world import ROOT
 
 SKILL = ROOT / "skills/fusion/SKILL.md"
@@ -42,7 +43,7 @@ def test_links_and_configuration_examples(page):
     for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists()
     for example in blocks(page, "yaml"):
-        assert config_file.parse(example.encode(), page)
+        assert schema.parse(example.encode(), page)
 
 
 def test_the_example_in_each_help_parses():

@@ -11,8 +11,8 @@ from xml.etree import ElementTree
 import pyarrow.parquet
 import pytest
 
+from fusion_pipe import sandbox
 from fusion_pipe.evals import reading, stats
-from fusion_pipe.providers import sandbox
 from tests.model_server import ModelServer
 from tests.world import until, write
 
@@ -71,11 +71,19 @@ def test_every_system_is_scored_from_the_same_calls(world, models):
         "judge_alone:chief": 0,
         "vote:p": 0,
     }
-    assert 2 <= correct(report)["vote:p"] <= 13
     assert report["systems"]["single:one"]["categories"]["c1"] == {"correct": 10, "total": 10}
     against = report["comparisons"]["single:one"]
     assert (against["wins"], against["ties"], against["losses"], round(against["p"], 4)) == (9, 10, 1, 0.0215)
     assert "fusion:p: 18 of 20" in "".join(ElementTree.parse(f"{report['run']}/chart.svg").getroot().itertext())
+
+
+def test_a_vote_takes_the_commonest_answer(world, models):
+    models.knows |= {"one": lambda n: n < 8, "three": lambda n: n > 1, "examiner": lambda n: n < 5}
+    world.configure(panels={"p": {"members": ["one", "three", "examiner"], "judge": "chief"}})
+
+    assert correct(run(world, sums(world, 8)))["vote:p"] == 8
+    models.knows |= dict.fromkeys(("one", "examiner"), lambda n: {"text": "The answer is 99."})
+    assert correct(run(world, sums(world, 8), "--seed", 1))["vote:p"] == 0
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fusion_pipe.calling.failures import REMEDIES
+from fusion_pipe.providers.failures import REMEDIES
 from tests.world import write
 
 
@@ -13,11 +13,8 @@ from tests.world import write
     [
         ("pass", "error", "empty"),
         ("answer(' \\n\\u200b\\x1b[0m')", "error", "empty"),
-        ("answer('Sure. Let me look at the repository first.')", "error", "narration"),
-        ("answer('Error: something broke')", "error", "error_text"),
-        ("answer('API Error: 429 rate limit exceeded')", "error", "rate_limit"),
-        ("answer('Not logged in · Please run /login')", "error", "auth"),
-        ('answer("You\'ve hit your usage limit.")', "error", "quota"),
+        ("sys.exit('API Error: 429 rate limit exceeded')", "error", "rate_limit"),
+        ("answer('Not logged in · Please run /login'); sys.exit(1)", "error", "auth"),
         ("answer('A fine plan.'); sys.exit(3)", "error", "failed"),
         ("answer('Half a pl'); os.kill(os.getpid(), 9)", "error", "failed"),
         ("answer('Half a pl'); os.kill(os.getppid(), 9); time.sleep(600)", "error", "failed"),

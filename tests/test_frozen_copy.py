@@ -135,9 +135,10 @@ def test_the_users_edits_are_drift_and_the_copy_stays_frozen(world):
 
 
 def test_credentials_large_files_and_earlier_runs_stay_out(world):
-    world.commit({"deploy/key.pem": "x", ".env.example": "x", "runs/20260101-000000/draft/ann.md": "x", "runs/a": "x"})
+    world.commit({"deploy/key.pem": "x", ".env.example": "x", "runs/a": "x"})
+    world.commit({f"runs/20260101-000000/{name}": "x" for name in ("status.json", "brief.md", "draft/ann.md")})
     world.fan("bob")
-    for name in (".env", "deploy/.env.production", "id_rsa", ".aws/config", ".venv/lib/x.py"):
+    for name in (".env", "deploy/.env.production", "id_rsa", ".aws/config", ".venv/lib/x.py", ".venv/pyvenv.cfg"):
         write(world.repo / name, "x")
     with open(world.repo / "dump.bin", "wb") as file:
         file.truncate(50_000_000_000)

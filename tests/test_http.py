@@ -41,7 +41,9 @@ def last_call(world, name="draft"):
 
 
 def test_commands_and_api_models_in_one_panel(world, server):
-    server.script = lambda request: {"text": "A plan.\nVERDICT: verified\nVOTE: accept"}
+    server.script = lambda request: {
+        "text": "VOTE: accept" if "vote on a plan" in request.text else "VERDICT: verified"
+    }
     run = world.fan("ann", "lab", "openrouter:deepseek/deepseek-v4-pro", "ollama:gemma3:12b")
     world.pipe("cross")
     world.vote()

@@ -48,6 +48,7 @@ def test_an_edited_skill_is_kept(world):
     assert edited.read_text() == "my edits"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not WHEELS.exists(), reason="needs the dependencies' wheels, which `.ci/run` downloads")
 @pytest.mark.parametrize("source", ["wheel", "git"])
 @pytest.mark.parametrize("installer", ["pip", "pipx", "uv"])

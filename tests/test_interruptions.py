@@ -136,9 +136,8 @@ def test_a_closed_terminal_costs_no_answer(world):
 
 def test_runs_and_spikes_at_once_with_a_cleanup_among_them(world):
     world.script("ann", "wait_for('go'); answer(open('app.py').read())")
-    world.script(
-        "bob", "open('app.py', 'a').write(prompt); wait_for('go'); answer(open('app.py').read() + ENDINGS[role])"
-    )
+    note_the_claim = "open('app.py', 'a').write(prompt[prompt.index('Claim-') :][:7] + '\\n')"
+    world.script("bob", f"{note_the_claim}; wait_for('go'); answer(open('app.py').read() + ENDINGS[role])")
     run = world.fan("cat")
     fans = [world.start("fan", "ann", "--task", "The same task") for _ in range(6)]
     spikes = [world.start("spike", f"Claim-{n}", "--by", "bob", "--run", run) for n in range(3)]

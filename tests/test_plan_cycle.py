@@ -21,7 +21,7 @@ def test_fan_then_a_bare_collect(world):
     status = json.loads((run / "status.json").read_text())
     assert status["participants"] == {name: {"exit": 0, "status": "ok"} for name in ("ann", "bob", "cat")}
     assert status["coverage"] == {"requested": 3, "ok": 3, "families": 3, "degraded": False, "reasons": []}
-    assert (status["format"], status["write_leak"], status["drift"]) == (1, False, [])
+    assert (status["format"], status["write_leak"], status["drift"]) == (2, False, [])
     [call, *_] = status["rounds"]["draft"]["calls"]
     assert (call["tokens"], call["cost"], call["observed_model"]) == (None, None, None)
     assert call["prompt_sha256"] == hashlib.sha256(world.calls()[0]["prompt"].encode()).hexdigest()
@@ -114,16 +114,50 @@ def test_only_an_accept_is_a_yes(world, script, vote):
     assert f"cat's vote is {vote}" in world.pipe("record", "consensus", code=1).stderr
 
 
-def test_a_vote_without_its_ending_is_kept_and_asked_again(world):
+def test_an_unclear_vote_is_asked_for_its_ending_alone(world):
     run = world.fan("ann", "bob")
-    world.script("bob", "answer('Looks fine to me.')")
-    assert "no_ending" in world.vote(code=1).stdout
-    world.script("bob")
+    world.script("bob", "answer('VOTE: accept' if role == 'ending' else 'Looks fine, though the index may lock.')")
     world.vote()
 
-    assert world.called("vote") == ["ann", "bob", "bob"]
-    assert (run / "raw/vote/bob.1.txt").read_text() == "Looks fine to me.\n"
-    world.pipe("record", "consensus")
+    [asked] = world.calls("ending")
+    assert "the index may lock" in asked["prompt"] and "Greet" not in asked["prompt"]
+    assert "concerns.md" in world.pipe("record", "consensus").stdout
+    assert "the index may lock" in (run / "concerns.md").read_text()
+
+
+def test_an_unclear_vote_stands_against_a_yes_and_is_never_sampled_afresh(world):
+    run = world.fan("ann", "bob", "cat")
+    world.script("bob", "answer('VOTE: accept, wenn Tests dazukommen')")
+    assert "stands like an objection: raw/vote/bob" in world.vote(code=1).stdout
+    world.vote(code=1)
+
+    assert (world.called("vote"), world.called("ending")) == (["ann", "bob", "cat"], ["bob", "bob"])
+    for decision in ("consensus", "degraded"):
+        assert "the gate gives blocked" in world.pipe("record", decision, code=1).stderr
+    world.pipe("collect")
+    assert "wenn Tests dazukommen" in (run / "aggregate.md").read_text()
+
+
+def test_a_ruling_needs_the_operators_words_and_a_split(world):
+    world.fan("ann", "bob")
+    world.vote()
+    world.pipe("record", "operator_decision", "--reason", "Go", code=1)
+    world.script("bob", OBJECT)
+    world.vote(text="Another plan")
+
+    assert "--reason" in world.pipe("record", "operator_decision", code=1).stderr
+    world.pipe("record", "operator_decision", "--reason", "Go")
+
+
+def test_the_clock_does_not_choose_the_latest_run(world):
+    first, second = world.fan("ann", task="First"), world.fan("ann", task="Second")
+    [entry] = [path for path in world.home.glob(".local/state/*/runs/*/[0-9]*") if path.read_text() == str(first)]
+    later = "9" + entry.name[1:]
+    for path in (first / "status.json", entry.with_name("order")):
+        write(path, path.read_text().replace(entry.name, later))
+    entry.rename(entry.with_name(later))
+
+    assert world.status()["run"] == str(second)
 
 
 def test_leaving_an_objector_out_degrades_and_erases_nothing(world):
@@ -136,9 +170,10 @@ def test_leaving_an_objector_out_degrades_and_erases_nothing(world):
     assert status["coverage"]["reasons"] == ["cat: left out"]
     assert status["votes"]["standing"] == {"cat": "vote/cat.md"}
     world.pipe("record", "consensus", code=1)
-    world.pipe("record", "degraded")
+    world.pipe("record", "degraded", code=1)
+    world.pipe("record", "blocked")
     assert json.loads((run / "receipt.json").read_text())["dissent"] == ["vote/cat.md"]
-    assert "the decision is degraded" in world.pipe("verify", "--require", "consensus", code=1).stdout
+    assert "the decision is blocked" in world.pipe("verify", "--require", "consensus", code=1).stdout
 
 
 @pytest.mark.parametrize("names", [("ann", "amy"), ("ann", "ann")])
@@ -208,9 +243,12 @@ def test_verify_notices_any_later_change(world):
 
 def test_recording_again_keeps_the_earlier_receipt_and_plan(world):
     run = world.fan("ann", "bob")
+    world.script("bob", OBJECT)
     world.vote()
     world.pipe("record", "blocked", "--reason", "Waiting for the operator")
-    world.pipe("record", "operator_decision", "--plan", write(world.top / "chosen.md", "1. Wave.\n"))
+    world.pipe(
+        "record", "operator_decision", "--reason", "Wave", "--plan", write(world.top / "chosen.md", "1. Wave.\n")
+    )
 
     world.pipe("verify", "--require", "operator_decision")
     assert json.loads((run / "receipts/receipt.json").read_text())["reason"] == "Waiting for the operator"
@@ -261,7 +299,7 @@ def test_selftest_needs_the_file_and_the_form(world):
     assert world.pipe("selftest", "ann").stdout.startswith("ann: ok")
     assert "wrong_answer" in world.pipe("selftest", "bob", code=1).stdout
     assert "no_ending" in world.pipe("selftest", "cat", code=1).stdout
-    assert world.called() == ["ann", "bob", "cat"]
+    assert world.called() == ["ann", "bob", "cat", "cat"]
     assert not (world.repo / "runs").exists()
     assert list((world.home / ".cache/fusion-pipe/copies").iterdir()) == []
 

@@ -11,7 +11,8 @@ import pytest
 from tests.world import ROOT, until, write
 
 MODEL = ROOT / ".ci/SmolLM2-135M-Instruct"
-pytestmark = pytest.mark.skipif(not MODEL.exists(), reason="needs the `local` extra and a model: see CONTRIBUTING.md")
+needs_model = pytest.mark.skipif(not MODEL.exists(), reason="needs the `local` extra and a model: see CONTRIBUTING.md")
+pytestmark = [pytest.mark.slow, needs_model]
 
 
 def ask(world, question, *members, code=0):

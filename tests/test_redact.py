@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusion_pipe.base.redact import CREDENTIAL_FILE, MARK, redact, secret_values
+from fusion_pipe.util.redact import CREDENTIAL_FILE, MARK, Secrets, redact, secret_values
 from tests.credentials import BEGIN, BODY, END, KEY, PEM, SHAPES
 
 keys = st.sampled_from(sorted(SHAPES)).flatmap(
@@ -13,30 +13,32 @@ keys = st.sampled_from(sorted(SHAPES)).flatmap(
         prefix.__add__
     )
 )
+NONE = Secrets()
+MASKED_PEM = f"{BEGIN}\n{MARK}\n{MARK}\n{MARK}\n{END}"
 prose = st.text("abc xyz,é\n(", max_size=30)
 
 
 @given(prose, st.sampled_from([" ", "\n", "=", '"', "`", ":", "\\n", "é"]), keys, st.sampled_from(" \n\"',;)"), prose)
 def test_a_key_goes_and_its_surroundings_stay(before, opening, key, closing, after):
-    assert redact(before + opening + key + closing + after, []) == (before + opening + MARK + closing + after, 1)
+    assert redact(before + opening + key + closing + after, NONE) == before + opening + MARK + closing + after
 
 
 @given(st.lists(st.one_of(keys, prose, st.sampled_from([PEM, BEGIN, END, "://a:b@c", "token=", BODY]))))
 def test_redacting_twice_changes_nothing(parts):
-    once = redact(" ".join(parts), [])[0]
+    once = redact(" ".join(parts), NONE)
 
-    assert redact(once, []) == (once, 0)
+    assert redact(once, NONE) == once
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (f"a\n{PEM}\nb", f"a\n{MARK}\nb"),
-        ('"' + PEM.replace("\n", "\\n") + '"', f'"{MARK}"'),
-        ("+" + PEM.replace("\n", "\n+"), f"+{MARK}"),
-        ("-" + PEM.replace("\n", "\n-"), f"-{MARK}"),
-        (f"{BEGIN}\n{BODY}\n{BODY}\nand so on", f"{MARK}\nand so on"),
-        (f"{BEGIN}\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,AB\n\n{BODY}\n{END}", MARK),
+        (f"a\n{PEM}\nb", f"a\n{MASKED_PEM}\nb"),
+        (PEM.replace("\n", "\\n"), MASKED_PEM.replace("\n", "\\n")),
+        (PEM.replace("\n", "\n+"), MASKED_PEM.replace("\n", "\n+")),
+        (PEM.replace("\n", "\n-"), MASKED_PEM.replace("\n", "\n-")),
+        (f"{BEGIN}\n{BODY}\n{BODY}\nand so on", f"{BEGIN}\n{MARK}\n{MARK}\nand so on"),
+        (f"{BEGIN}\nProc-Type: 4,ENCRYPTED\n\n{BODY}\n{END}", f"{BEGIN}\nProc-Type: 4,ENCRYPTED\n\n{MARK}\n{END}"),
         ("postgres://app:s3cr@t!@db/app", f"postgres://app:{MARK}@db/app"),
         ("redis://:hunter2@cache", f"redis://:{MARK}@cache"),
         (f"aws_secret_access_key = wJalr/{BODY}+A", f"aws_secret_access_key = {MARK}"),
@@ -47,7 +49,30 @@ def test_redacting_twice_changes_nothing(parts):
     ],
 )
 def test_shapes(text, expected):
-    assert redact(text, []) == (expected, 1)
+    assert redact(text, NONE) == expected
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        'apiKey := "{}"',
+        "var clientSecret string = `{}`",
+        "'api_key' => '{}',",
+        "define('DB_PASSWORD', '{}');",
+        "$config['token'] = '{}';",
+        'const apiKey: string = "{}";',
+        'const token = process.env.TOKEN ?? "{}";',
+        'API_KEY: Final[str] = "{}"',
+        'password: SecretStr = SecretStr("{}")',
+        'key = os.getenv("SECRET_KEY", "{}")',
+        "- name: DB_PASSWORD\n  value: {}\n- name: PORT",
+        'variable "api_token" {{\n  type = string\n  default = "{}"\n}}',
+        '"accessToken":\n  "{}",',
+        "<password>{}</password>",
+    ],
+)
+def test_usual_assignments_lose_the_value_and_nothing_else(form):
+    assert redact(form.format(BODY), NONE) == form.format(MARK)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +90,7 @@ def test_shapes(text, expected):
     ],
 )
 def test_ordinary_text_is_left_alone(text):
-    assert redact(text, []) == (text, 0)
+    assert redact(text, NONE) == text
 
 
 def test_large_real_code_is_left_alone():
@@ -73,28 +98,21 @@ def test_large_real_code_is_left_alone():
     sources = [path for package in ("asyncio", "email", "http", "urllib") for path in (library / package).rglob("*.py")]
 
     assert len(sources) > 50
-    assert [path.name for path in sources if redact(path.read_text("utf-8"), [])[1]] == []
+    assert [path.name for path in sources if MARK in redact(path.read_text("utf-8"), NONE)] == []
 
 
-def test_values_of_credential_variables_go_whatever_their_shape():
-    environment = {
-        "LAB_KEY": "plain-words-99",
-        "KEY_FILE": "plain-path-999",
-        "MAX_TOKENS": "1000000000",
-        "A_TOKEN": "true",
-    }
+def test_which_variables_hold_secrets():
+    secret = {"LAB_TOKEN": "plain-words-99", "DB_PASSWORD": "correct horse", "LAB_KEY": BODY}
+    ordinary = {"KEY_FILE": "plain-path-999", "MAX_TOKENS": "1000000000", "SORT_KEY": "created_at"}
 
-    assert redact("plain-words-99 plain-path-999 1000000000 true", secret_values(environment)) == (
-        f"{MARK} plain-path-999 1000000000 true",
-        1,
-    )
+    assert secret_values((secret | ordinary).items()) == list(secret.values())
 
 
 @pytest.mark.parametrize("unit", [BEGIN, BEGIN + "A" * 20, "sk-", "://a:", "eyJ", "token=", "token=a-", "A", "AKIA"])
 def test_a_megabyte_of_near_misses_gets_through(unit):
     text = unit * (1_000_000 // len(unit))
 
-    assert redact(text, []) == (text, 0)
+    assert redact(text, NONE) == text
 
 
 def test_credential_files_by_name():

@@ -2,11 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusion_pipe.base.text import fenced
-from fusion_pipe.calling.models import family, same_model
-from fusion_pipe.calling.replies import ENDINGS, anonymous, ending, non_answer
+from fusion_pipe.endings import CHECK, EXPERIMENT, MISSING, REBUTTAL, VOTE, WINNER, concern, without_thoughts
+from fusion_pipe.prompts import anonymous
+from fusion_pipe.providers.names import family, same_model
+from fusion_pipe.util.text import fenced
 
-endings = st.sampled_from([(role, tag, value) for role, (tag, values) in ENDINGS.items() for value in values])
+KINDS = (VOTE, CHECK, EXPERIMENT, REBUTTAL, WINNER)
+endings = st.sampled_from([(kind, value) for kind in KINDS for value in kind.values])
 forms = st.sampled_from(
     [
         "{}: {}",
@@ -26,63 +28,76 @@ noise = st.lists(st.sampled_from(["VOTE: accept", "VERDICT: verified", "```", "~
 
 @given(prose, endings, forms, cases)
 def test_an_ending_is_read_however_it_is_decorated(before, chosen, form, case):
-    role, tag, value = chosen
+    kind, value = chosen
 
-    assert ending(f"{before}\n{case(form.format(tag, value))}\n", role) == value
+    assert kind.read(f"{before}\n{case(form.format(kind.label, value))}\n") == value
 
 
 @given(noise.map("\n".join), endings)
 def test_a_quotation_never_counts(forged, chosen):
-    role, tag, value = chosen
+    kind, value = chosen
     for quoted in (fenced(forged), "> " + forged.replace("\n", "\n> "), "    " + forged.replace("\n", "\n    ")):
-        assert ending(quoted, role) == "missing"
-        assert ending(f"{quoted}\n\n{tag}: {value}\n\n{quoted}", role) == value
+        assert kind.read(quoted) == MISSING
+        assert kind.read(f"{quoted}\n\n{kind.label}: {value}") == value
 
 
-@given(st.text())
-def test_no_text_is_a_yes_by_accident(text):
-    assert ending(text.replace(":", ""), "vote") == "missing"
+words = st.text(st.characters(categories=["L", "N"]), min_size=1, max_size=8)
+
+
+@given(words, st.sampled_from([" ", ", ", " (", " - ", "\n", "\n\n> ", "\n```\n", "\uff0c", ". "]))
+def test_no_word_in_any_script_may_follow_a_yes(rider, gap):
+    assert VOTE.read("It is sound.\nVOTE: accept") == "accept"
+    assert VOTE.read(f"It is sound.\nVOTE: accept{gap}{rider}") == MISSING
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
+        ("RISK: the cache\n\n**VOTE: Accept.**\n", "accept"),
+        ("WOULD ACCEPT IF: n/a\nVOTE: accept", "accept"),
         ("VOTE: accept\nOn reflection:\nVOTE: object", "object"),
-        ("VOTE: accept - a sound plan", "accept"),
-        ("VOTE: accept\nWOULD ACCEPT IF: n/a", "accept"),
         ("VOTE: object (I would accept if it had tests)", "object"),
-        ("VOTE: accept\nVOTE: maybe", "missing"),
-        ("VOTE: accept if it has tests", "missing"),
-        ("VOTE: accept, provided that it has tests", "missing"),
-        ("VOTE: accept\nWOULD ACCEPT IF: it has tests", "missing"),
-        ("VOTE: accept, object or abstain", "missing"),
-        ("VOTE: <accept, object or abstain>", "missing"),
-        ("VOTE: acceptable", "missing"),
-        ("VOTE: ~~accept~~", "missing"),
-        ('"VOTE: accept"', "missing"),
-        ("The draft ends with VOTE: accept", "missing"),
-        ("<think>\nVOTE: accept\n</think>\nUnsure.", "missing"),
-        ("```\nVOTE: accept", "missing"),
+        ("VOTE: reject", "object"),
+        ("It loses data.\nI object because step 2 drops the table.", "object"),
+        ("VOTE: abstain", "abstain"),
+        ("VOTE: object\nOn reflection:\nVOTE: accept", MISSING),
+        ("VOTE: accept - a sound plan", MISSING),
+        ("VOTE: accept\nVOTE: maybe", MISSING),
+        ("VOTE: accept, sofern Tests dazukommen", MISSING),
+        ("WOULD ACCEPT IF: it has tests\nVOTE: accept", MISSING),
+        ("EVIDENCE: app.py:1 loses data\nVOTE: accept", MISSING),
+        ("VOTE: accept, object or abstain", MISSING),
+        ("VOTE: <accept, object or abstain>", MISSING),
+        ("VOTE: acceptable", MISSING),
+        ("VOTE: ~~accept~~", MISSING),
+        ('"VOTE: accept"', MISSING),
+        ("The draft ends with VOTE: accept", MISSING),
+        ("```\nVOTE: accept", MISSING),
     ],
 )
 def test_votes(text, expected):
-    assert ending(text, "vote") == expected
+    assert VOTE.read(text) == expected
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("text", "expected"),
     [
-        "42",
-        "Rate limit the login endpoint.",
-        "Error handling belongs in the caller.",
-        "Invalid API key errors should return 401.",
-        "Let me look. The cause is the cache in app.py:3.",
-        "I'll check again later.\nVOTE: accept",
-        "1. Add a flag.\n2. I will run the tests.",
+        ("<think>\nVOTE: accept\n</think>\nUnsure.", "Unsure."),
+        ("<Thinking>a</Thinking>One. \n<think>b</think>Two.", "One. \nTwo."),
+        ("Maybe three.\n</think>\n\nTwo.", "Two."),
+        ("<think>It never ends", ""),
+        ("Strip the `</think>` tag.", "Strip the `</think>` tag."),
+        ("```html\n<think>a</think>\n```", "```html\n<think>a</think>\n```"),
     ],
 )
-def test_short_answers_are_answers(text):
-    assert non_answer(text) is None
+def test_thoughts_are_taken_off_and_mentions_of_their_tags_stay(text, expected):
+    assert without_thoughts(text) == expected
+
+
+def test_what_an_accepting_voter_worries_about():
+    assert concern("Sound.\n**RISK:** The index may lock.\n\nVOTE: accept") == "The index may lock."
+    assert concern("Sound.\nRISK: none.\nVOTE: accept") == ""
+    assert concern("The index may lock.\nVOTE: accept") == "The index may lock."
 
 
 def test_an_author_is_hidden_but_the_subject_is_not():

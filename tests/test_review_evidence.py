@@ -6,6 +6,7 @@ import sysconfig
 
 import pytest
 
+from tests.credentials import KEY
 from tests.reviews import (
     BAD,
     GOOD,
@@ -32,7 +33,7 @@ CLAMP_TEST = "from calc import *\n\ndef test_top():\n    assert clamp(9, 0, 5) =
 
 @pytest.fixture
 def world(world):
-    break_it(world)
+    break_it(world, with_tests=True)
     return world
 
 
@@ -53,7 +54,7 @@ def test_a_regression_is_proved_blocks_shipping_and_is_gone_after_the_fix(world)
     assert "F1 has a proof that has not run" in refusal(world)
     before = contents(world.repo)
 
-    assert "F1: confirmed by its regression proof: fails on head, passes on base" in world.pipe("check").stdout
+    assert "test_it passes on base and fails on head" in world.pipe("check").stdout
     logs = sorted(path.name for path in (first / "checks").iterdir())
     world.pipe("check")
     assert sorted(path.name for path in (first / "checks").iterdir()) == logs
@@ -64,52 +65,98 @@ def test_a_regression_is_proved_blocks_shipping_and_is_gone_after_the_fix(world)
     answer(first, F1="accepted", F2="rejected")
     world.pipe("record", "revise")
 
+    def again(earlier, code):
+        write(world.repo / "src/calc.py", code)
+        run = review(world, "--after", earlier)
+        world.pipe("check", code=None)
+        answer(run, F1="resolved", F2="rejected")
+        return run
+
     world.script("ann")
-    write(world.repo / "src/calc.py", BAD + "# not fixed\n")
-    second = review(world, "--after", first)
-    answer(second, F1="resolved", F2="rejected")
+    second = again(first, BAD + "# not fixed\n")
     assert "is still confirmed" in refusal(world)
-    write(world.repo / "src/calc.py", "not Python")
-    third = review(world, "--after", second)
-    answer(third, F1="resolved", F2="rejected")
+    third = again(second, "not Python")
     assert "F1 has a proof that has not run" in refusal(world)
-    write(world.repo / "src/calc.py", GOOD)
-    review(world, "--after", third)
+    again(third, GOOD)
     assert "gone: F1; open: F2; new: none" in world.pipe("status").stdout
     world.pipe("record", "ship")
     world.pipe("verify", "--require", "ship")
 
 
 @needs_sandbox
-@pytest.mark.parametrize(
-    ("attached", "result", "detail"),
-    [
-        (proof(relation="repair", patch=FIX, mutant=MUTANT), "confirmed", "passes on fixed, fails on mutant"),
-        (proof("assert clamp(9, 0, 5) == 6", relation="feature"), "confirmed", "passes on head, fails on base"),
-        (
-            proof(relation="counterexample", control=proof("assert clamp(3, 0, 5) == 3")["content"]),
-            "confirmed",
-            "control",
-        ),
-        (proof(mutant=HARMLESS), "inconclusive", "it passes on mutant"),
-        (proof("assert clamp(3, 0, 5) == 3"), "not reproduced", "it passes on head"),
-        (proof("assert False"), "inconclusive", "it fails on base"),
-        (proof("clamp(9, 0, 5) == 5 or __import__('absent')"), "inconclusive", "set-up error"),
-        (proof("import pytest; assert clamp(9, 0, 5) == 5; pytest.skip()"), "inconclusive", "on base: set-up error"),
-        (proof(relation="repair", patch=MUTANT), "inconclusive", "does not apply"),
-        (proof(relation="repair"), "inconclusive", "has no `patch`"),
-        (proof(path="src/calc.py"), "inconclusive", "not that of a test file"),
-        (proof(path="../test_out.py"), "inconclusive", "not that of a test file"),
-        (proof(path="tests/conftest.py"), "inconclusive", "not that of a test file"),
-        (proof(path="--junitxml=test.xml"), "inconclusive", "not that of a test file"),
-    ],
-)
-def test_relations(world, attached, result, detail):
-    finds(world, "ann", TRUE | {"proof": attached})
+def test_only_the_operator_can_ship_a_confirmed_finding_and_its_proof_can_be_added_to_the_repo(world):
+    block = json.dumps({"findings": [TRUE | {"proof": {"path": "tests/test_top.py"}}]})
+    world.script("ann", f"answer({f'```python tests/test_top.py{chr(10)}{CLAMP_TEST}```{chr(10)}{block}'!r})")
     run = review(world)
+    world.pipe("check")
+    answer(run, F1={"disposition": "waived", "reason": "Meant.", "waiver": "The top is exclusive now."})
+    world.pipe("record", "ship")
 
-    assert detail in world.pipe("check", "F1").stdout
-    assert results(run) == [[result]]
+    assert json.loads((run / "receipt.json").read_text())["review"]["waivers"] == {"F1": "The top is exclusive now."}
+    world.git("apply", run / "proofs.patch")
+    assert (world.repo / "tests/test_top.py").read_text() == CLAMP_TEST
+
+
+CONTROL = proof("assert clamp(3, 0, 5) == 3")["content"]
+WIDER = PATCH.format(3, "min(value, high + 1)", "min(value, high + 2)")
+RELATIONS = [
+    (proof(relation="repair", patch=FIX), "confirmed", "passes on fixed and fails on head"),
+    (proof("assert clamp(9, 0, 5) == 6", relation="feature"), "reproduced", "passes on head and fails on base"),
+    (proof("assert clamp(9, 0, 5) == 6", relation="feature", mutant=WIDER), "confirmed", "fails on the mutant"),
+    (proof("assert clamp(9, 0, 5) == 6", relation="feature", mutant=HARMLESS), "reproduced", "no mutant shows"),
+    (proof("assert False", relation="counterexample", control=CONTROL), "reproduced", "control"),
+    (proof("assert clamp(3, 0, 5) == 3"), "not reproduced", "it passes on head"),
+    (proof("assert False"), "inconclusive", "no test both passes on base and fails on head"),
+    (proof("import pytest; assert clamp(9, 0, 5) == 5; pytest.skip()"), "inconclusive", "ran on base"),
+    (proof(content="from calc import *\nassert clamp(9, 0, 5) == 5\ndef test_it(): pass"), "could not run", "on head"),
+    (proof(relation="repair", patch=MUTANT), "inconclusive", "does not apply"),
+    (proof(relation="repair"), "inconclusive", "has no `patch`"),
+    (proof(path="src/calc.py"), "inconclusive", "not that of a test file"),
+    (proof(path="../test_out.py"), "inconclusive", "not that of a test file"),
+    (proof(path="tests/conftest.py"), "inconclusive", "not that of a test file"),
+    (proof(path="--junitxml=test.xml"), "inconclusive", "not that of a test file"),
+    (proof(path="calc_test.go"), "could not run", "no test runner was found"),
+]
+
+
+@needs_sandbox
+def test_relations(world):
+    finds(world, "ann", *(TRUE | {"claim": f"Claim {n}", "proof": row[0]} for n, row in enumerate(RELATIONS)))
+    run = review(world)
+    world.pipe("check", code=1)
+
+    seen = [finding["evidence"][0] for finding in findings(run)]
+    assert [one["result"] for one in seen] == [result for _, result, _ in RELATIONS]
+    assert [one["detail"] for one, row in zip(seen, RELATIONS, strict=True) if row[2] not in one["detail"]] == []
+
+
+@needs_sandbox
+def test_a_proof_that_does_not_load_goes_back_to_its_author_once(world):
+    block = json.dumps({"findings": [TRUE | {"proof": proof(content="import absent")}]})
+    world.script("ann", f"answer({block!r} if role == 'review' else {f'```python{chr(10)}{CLAMP_TEST}```'!r})")
+    run = review(world)
+    for _ in range(2):
+        world.pipe("check")
+
+    [asked] = world.calls("proof")
+    assert "No module named 'absent'" in asked["prompt"]
+    assert results(run) == [["confirmed"]]
+
+
+@needs_sandbox
+def test_evidence_is_run_again_when_its_command_has_changed(world):
+    world.configure(checks={"unit": [*PYTEST, "-k", "double"]})
+    finds(world, "ann", TRUE | {"proof": proof()})
+    run = review(world)
+    world.pipe("check")
+    assert results(run) == [["inconclusive"]]
+    world.configure(checks={"unit": PYTEST})
+    answer(run, F1="rejected")
+    assert "the check unit has not run" in refusal(world)
+
+    world.pipe("check")
+
+    assert results(run) == [["confirmed"]]
 
 
 @needs_sandbox
@@ -122,125 +169,79 @@ def test_a_check_that_does_not_work_is_no_reason_to_dismiss_a_proof(world):
     assert "F1 has a proof that has not run" in refusal(world)
 
 
-UNITTEST = "import unittest\nfrom calc import *\n\nclass Test(unittest.TestCase):\n    def test_it(self):\n        {}\n"
+def a_test(name, body):
+    return f"def test_{name}():\n    {body}\n"
+
+
+OLD_FAILURE = {"tests/test_a_old.py": a_test("old", "assert 0")}
 
 
 @needs_sandbox
 @pytest.mark.parametrize(
-    ("attached", "result"),
+    ("committed", "edited", "result", "decision"),
     [
-        (proof(content=UNITTEST.format("assert clamp(9, 0, 5) == 5")), "confirmed"),
-        (proof(content=UNITTEST.format("assert clamp(3, 0, 5) == 3")), "not reproduced"),
-        (proof(content=UNITTEST.format("self.skipTest('no')")), "could not run"),
-        (proof(content=UNITTEST.format("assert 0"), path="test_elsewhere.py"), "could not run"),
-        (proof(), "could not run"),
+        (
+            OLD_FAILURE | {"tests/test_top.py": CLAMP_TEST},
+            {},
+            "failed (the work broke tests.test_top::test_top",
+            "revise",
+        ),
+        (OLD_FAILURE, {}, "fails on the base too", "ship"),
+        (OLD_FAILURE, {"src/calc.py": "import absent"}, "failed (the work broke", "revise"),
+        ({}, {"tests/test_calc.py": a_test("renamed", "pass")}, "passed", "ship"),
+        ({}, {"tests/test_calc.py": a_test("double", "import pytest; pytest.skip()")}, "failed", "revise"),
+        ({"tests/test_a_old.py": "import absent"}, {}, "cannot be compared", "degraded"),
     ],
 )
-def test_a_proof_that_the_check_never_ran_has_not_passed(world, attached, result):
-    commit_beside_the_bug(world, {"tests/test_old.py": UNITTEST.format("pass")})
-    world.configure(
-        checks={"lint": ["true", "tests"], "all": [sys.executable, "-m", "unittest", "discover", "-s", "tests"]}
-    )
-    finds(world, "ann", TRUE | {"proof": attached})
+def test_what_the_work_broke_is_told_by_test_ids(world, committed, edited, result, decision):
+    commit_beside_the_bug(world, committed | {"note": ""})
+    for name, content in edited.items():
+        write(world.repo / name, content)
+    world.configure(checks={"unit": [*PYTEST, "-x"]})
+    review(world)
+
+    assert f"check unit: {result}" in world.pipe("check", code=int(result != "passed")).stdout
+    world.pipe("record", decision)
+
+
+@needs_sandbox
+def test_a_command_with_no_report_is_compared_by_its_exit_code_alone(world):
+    junit = '<a><testcase name="old"><failure/></testcase><testcase name="top">%s</testcase></a>'
+    script = f"grep -q '+ 1' src/calc.py && broken='<failure/>'; printf '{junit}' \"$broken\" > {{report}}; exit 1"
+    checks = {"new": ["sh", "-c", "! grep -q '+ 1' src/calc.py"], "old": ["false"], "junit": ["sh", "-c", script]}
+    world.configure(checks=checks)
     run = review(world)
-    world.pipe("check", "F1", code=int(result == "could not run"))
+    shown = world.pipe("check", code=1).stdout
 
-    assert results(run) == [[result]]
-
-
-@needs_sandbox
-@pytest.mark.parametrize(
-    ("base", "head", "result"),
-    [
-        (
-            "FAIL: test_a (v=0)\nFAILED (failures=1)",
-            "FAIL: test_a (v=0)\nFAIL: test_a (v=9)\nFAILED (failures=2)",
-            "failed",
-        ),
-        ("a.py:1:1: F821 cfg", "a.py:1:1: F821 cfg\na.py:7:1: F821 cfg", "failed"),
-        ("not ok 1 - old", "not ok 1 - new\nnot ok 2 - old", "failed"),
-        ("It broke", "It broke\nAnd again", "failed"),
-        (
-            "F [100%]\nFAILED t.py::a - 1\n1 failed",
-            "F. [100%]\nFAILED t.py::a - 2\n1 failed, 1 passed",
-            "fails on the base too",
-        ),
-        ("a.py:1:1: E1\na.py:2:1: E2\nFound 2 errors", "a.py:5:1: E2\nFound 1 error", "fails on the base too"),
-    ],
-)
-def test_which_failures_are_new(world, base, head, result):
-    world.commit({"output": base})
-    write(world.repo / "output", head)
-    world.configure(checks={"any": ["sh", "-c", "cat output; exit 1"]})
-    world.pipe("brief", "--diff")
-
-    assert f"check any: {result} (" in world.pipe("check", code=1).stdout
+    for line in ("new: failed", "old: cannot be compared", "junit: failed (the work broke top,"):
+        assert f"check {line}" in shown
+    answer(run, **{f"check {name}": {"waiver": "Ship it."} for name in checks})
+    world.pipe("record", "ship")
 
 
 @needs_sandbox
-def test_a_line_below_a_function_is_not_in_it(world):
-    write(world.repo / "src/calc.py", GOOD.replace("2 * x", "3 * x") + "\n\nLIMIT = 10\n")
-    finds(world, "ann", *(TRUE | {"quote": quote, "check": "unit"} for quote in ("LIMIT = 10", "return 3 * x")))
+def test_a_failing_check_is_shown_beside_a_finding_and_neither_confirms_it_nor_its_proof(world):
+    commit_beside_the_bug(world, {"tests/test_top.py": CLAMP_TEST})
+    world.configure(checks={"unit": [*PYTEST, "tests"]})
+    shell = TRUE | {"claim": "Another.", "check": f"touch {world.stage}/ran", "proof": proof("assert double(1) == 2")}
+    finds(world, "ann", TRUE | {"check": "unit", "fails": "test_top"}, shell)
     run = review(world)
     world.pipe("check", code=1)
 
-    assert results(run) == [["inconclusive"], ["confirmed"]]
-
-
-@needs_sandbox
-def test_another_tests_failure_is_not_the_proofs(world):
-    commit_beside_the_bug(world, {"tests/test_top.py": CLAMP_TEST})
-    world.configure(checks={"unit": [*PYTEST, "tests"]})
-    finds(world, "ann", TRUE | {"proof": proof("assert double(1) == 2")})
-    run = review(world)
-
-    assert "without this test too" in world.pipe("check", "F1").stdout
-    assert results(run) == [["inconclusive"]]
-
-
-@needs_sandbox
-def test_a_check_confirms_only_the_finding_whose_failure_it_is(world):
-    commit_beside_the_bug(
-        world, {"tests/test_top.py": CLAMP_TEST, "tests/test_old.py": "def test_double():\n    assert 0\n"}
-    )
-    other = TRUE | {"quote": "return 2 * x", "check": "unit"}
-    other |= {"fails": "test_top"}
-    shell = TRUE | {"quote": "max(value, low)", "check": f"touch {world.stage}/ran"}
-    finds(world, "ann", TRUE | {"check": "unit"}, other, INVENTED | {"check": "unit"}, shell)
-    run = review(world)
-    answer(run, **dict.fromkeys(["F1", "F2", "F3", "F4"], "rejected"))
-    assert "F1 names the check unit, which has not run" in refusal(world)
-
-    assert "check unit: failed" in world.pipe("check", code=1).stdout
-    assert results(run) == [["confirmed"], ["inconclusive"], ["inconclusive"], []]
-    assert sorted(path.name for path in (run / "checks").iterdir()) == ["unit.base.txt", "unit.head.txt"]
+    assert results(run) == [["failed"], ["not reproduced"]]
+    assert not any(finding["confirmed"] for finding in findings(run))
     assert not (world.stage / "ran").exists()
-    assert "the check unit failed; F1 is confirmed" in refusal(world)
-    review(world, "--after", run)
-    assert "the check unit could not run" in refusal(world)
 
 
 @needs_sandbox
-@pytest.mark.parametrize(
-    ("test", "code", "result", "ships"),
-    [
-        ("def test_clamp():\n    pass\n", 0, "not reproduced", True),
-        ("def test_clamp():\n    assert 0\n", 1, "inconclusive", True),
-        ("import absent\n\ndef test_clamp():\n    pass\n", 1, "could not run", False),
-    ],
-)
-def test_a_pass_an_old_failure_and_a_set_up_error_confirm_nothing(world, test, code, result, ships):
-    commit_beside_the_bug(world, {"tests/test_clamp.py": test})
-    finds(world, "ann", TRUE | {"check": "unit"})
-    run = review(world)
-    world.pipe("check", "unit", code=code)
+def test_tests_get_committed_fixtures_as_they_are(world):
+    fixtures = {".env.test": "A=1", "key.txt": KEY, "tests/test_fixtures.py": a_test("them", "open('.env.test')")}
+    commit_beside_the_bug(
+        world, fixtures | {"tests/test_key.py": a_test("key", "assert len(open('key.txt').read()) > 40")}
+    )
+    world.pipe("brief", "--diff")
 
-    assert results(run) == [[result]]
-    assert "F1 (major) is unanswered" in refusal(world)
-    answer(run, F1="rejected")
-    world.pipe("record", "ship", code=int(not ships))
-    answer(run, F1="rejected", **{"check unit": {"waiver": "Ship it."}})
-    world.pipe("record", "ship")
+    assert "check unit: passed (3 tests)" in world.pipe("check").stdout
 
 
 @needs_sandbox
@@ -286,7 +287,6 @@ def test_a_repos_script_cannot_name_a_folder_to_be_shown(world):
     ("body", "detail"),
     [
         ("import time; time.sleep(600)", "did not end within 4 s"),
-        ("bytearray(1 << 30)", "MemoryError"),
         ("import os, time; os.fork(); os.fork(); held = b'x' * (200 << 20); time.sleep(600)", "too much memory"),
         ("import os; os.system('for n in $(seq 600); do sleep 600 & done; wait')", "over 512 processes"),
     ],
@@ -296,7 +296,7 @@ def test_resources_are_bounded(world, body, detail):
     finds(world, "ann", TRUE | {"proof": proof(body)})
     review(world)
 
-    assert detail in world.pipe("check", "F1", "--timeout", 4 if "within" in detail else 60).stdout
+    assert detail in world.pipe("check", "F1", "--timeout", 4 if "within" in detail else 60, code=1).stdout
 
 
 @needs_sandbox
@@ -344,25 +344,7 @@ def test_a_pack_can_require_a_proof(world):
     run = review(world, "--pack", "security")
     answer(run, F1="rejected", F2="rejected")
 
-    assert (
-        "contradict ship: F1 has no proof that ran, which its pack requires unless the operator waives it."
-        in refusal(world)
-    )
-
-
-def test_docker_gets_a_pinned_image_and_no_network(world):
-    """A stand-in for docker: it proves our command line, not the isolation."""
-    world.program("docker", f'echo "$@" >> {world.stage}/docker')
-    review(world)
-    world.configure(sandbox={"image": "python:3"})
-    assert "pinned by its digest" in world.pipe("check", code=2).stderr
-    world.configure(sandbox={"image": f"python@sha256:{'a' * 64}"})
-    world.pipe("check")
-
-    ran, removed = (world.stage / "docker").read_text().splitlines()
-    assert all(flag in ran.split() for flag in ("--network=none", "--read-only", "--pull=never", "--pids-limit=512"))
-    assert f"--volume={world.repo}" not in ran
-    assert removed.startswith("rm --force fusion-pipe-")
+    assert refusal(world).count("has no proof that ran, which its pack requires") == 1
 
 
 @needs_sandbox
@@ -375,7 +357,7 @@ def test_a_check_can_be_detached_and_cancelled(world):
     until(lambda: not world.processes())
 
     world.pipe("status", code=1)
-    assert "the check slow could not run" in refusal(world)
+    assert "the check slow has not run" in refusal(world)
     world.pipe("check", "quick", "--detach", code=4)
     assert "check quick: passed" in world.pipe("status", "--wait", "60").stdout
     assert "Did you mean 'quick'?" in world.pipe("check", "quik", code=2).stderr

@@ -8,8 +8,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusion_pipe.base.text import fenced
-from fusion_pipe.calling.replies import review_block
+from fusion_pipe.review import blocks
+from fusion_pipe.util.text import fenced
 from tests.reviews import INVENTED, TRUE, answer, break_it, findings, finds, refusal, review
 from tests.test_text import outside_fences
 from tests.world import ROOT, write
@@ -43,41 +43,51 @@ def test_findings_are_a_union_located_and_grouped(world):
     finds(
         world, "bob", TRUE | {"quote": "return  min(value,\n high + 1)", "claim": "Off by one.", "severity": "blocker"}
     )
-    finds(world, "cat", removed, "Something smells", TRUE | {"file": "../seal.json", "quote": "digest"})
+    finds(world, "cat", removed, "Something smells", TRUE | {"file": "../paths", "quote": "app.py"}, TRUE)
     run = review(world, by=["ann", "bob", "cat"])
 
     assert [(f["id"], f["severity"], f["line"], f["located"], f["side"], f["sources"]) for f in findings(run)] == [
-        ("F1", "blocker", 3, True, "head", ["ann", "bob"]),
+        ("F1", "major", 3, True, "head", ["ann", "cat"]),
         ("F2", "blocker", 3, False, None, ["ann"]),
-        ("F3", "minor", 3, True, "base", ["cat"]),
-        ("F4", "major", None, False, None, ["cat"]),
-        ("F5", "major", 3, False, None, ["cat"]),
+        ("F3", "blocker", 3, True, "head", ["bob"]),
+        ("F4", "minor", 3, True, "base", ["cat"]),
+        ("F5", "major", None, False, None, ["cat"]),
+        ("F6", "major", 3, False, None, ["cat"]),
     ]
-    assert [wording["claim"] for wording in findings(run)[0]["wordings"]] == ["One too high.", "Off by one."]
-    assert "5 findings: 2 blocker, 2 major, 1 minor, 3 not located, 1 unparsed" in world.pipe("collect").stderr
-    for words in ("Off by one.", "Something smells", "F2: blocker, NOT LOCATED", "agreement, not confidence"):
+    assert "6 findings: 2 blocker, 3 major, 1 minor, 3 not located, 1 unparsed" in world.pipe("collect").stderr
+    for words in ("On the same lines as F1", "Something smells", "F2: blocker, NOT LOCATED", "Also said by ann"):
         assert words in (run / "aggregate.md").read_text()
 
 
-def test_prose_is_never_no_findings_and_a_late_reviewer_changes_no_id(world):
+def test_each_claim_needs_an_answer_which_may_be_that_of_another(world):
+    finds(world, "ann", TRUE, TRUE | {"claim": "Off by one.", "quote": "def clamp(...\n return min(value, …)"})
+    run = review(world)
+    answer(run, F1="rejected")
+
+    assert [(finding["line"], finding["end_line"]) for finding in findings(run)] == [(3, 3), (1, 3)]
+    assert "F2 (major) is unanswered" in refusal(world)
+    answer(run, F1="rejected", F2={"same_as": "f1"})
+    world.pipe("record", "ship")
+    assert [finding["same_as"] for finding in receipt(run)["review"]["findings"]] == [None, "F1"]
+
+
+def test_prose_is_never_no_findings_and_a_late_ending_changes_no_id(world):
     world.script("ann", "answer('I see a serious bug in clamp.')")
     finds(world, "bob", TRUE)
     run = review(world, code=1)
     world.pipe("collect")
     answer(run, F1="rejected")
     assert "degraded (ann: no_ending)" in refusal(world)
+    assert "a serious bug in clamp" in (run / "aggregate.md").read_text()
 
-    finds(world, "ann", TRUE | {"claim": "Another fault on that line."})
+    world.script("ann", f"answer({json.dumps([TRUE | {'claim': 'Another fault on that line.'}])!r})")
     world.pipe("fan", "--role", "review")
+    assert world.called("review") == ["ann", "bob"]
     assert [(f["id"], f["sources"]) for f in findings(run)] == [("F1", ["bob"]), ("F2", ["ann"])]
     assert "F2 (major) is unanswered" in refusal(world)
-    world.pipe(
-        "record",
-        "revise",
-        "--dispositions",
-        write(world.top / "answers.yaml", "F2: {disposition: accepted, reason: x}"),
-    )
-    assert receipt(run)["review"]["unparsed"] == ["raw/review/ann.1.txt"]
+    answers = write(world.top / "answers.yaml", "F2: {disposition: accepted, reason: x}")
+    world.pipe("record", "revise", "--dispositions", answers)
+    assert receipt(run)["review"]["unparsed"] == ["raw/review/ann.1.txt", "raw/review/ann.2.txt"]
 
 
 def test_abstentions_and_gaps_survive_to_the_receipt(world):
@@ -260,26 +270,38 @@ def test_rank_compares_unnamed_pairs_in_both_orders_and_a_flip_is_a_tie(world):
     assert not any("Good" in call["prompt"] for call in world.calls("judge") if call["name"] == "ann")
 
 
-blocks = st.fixed_dictionaries({"findings": st.lists(st.dictionaries(st.sampled_from(["claim", "quote"]), st.text()))})
+claims = st.lists(st.text(st.characters(categories=["L", "N", "P"]), min_size=1), min_size=1, max_size=3)
+FORMS = ["{}", "```json\n{}\n```", "Text.\n\n~~~\n{}\n~~~\nThat is all.", "Here it is: {} Done.", "- Item\n  {}"]
 
 
-@given(
-    blocks,
-    st.sampled_from(["{}", "```json\n{}\n```", "Text.\n\n~~~\n{}\n~~~\nThat is all."]),
-    st.sampled_from([None, 2]),
+@given(st.lists(st.tuples(claims, st.sampled_from(FORMS), st.booleans()), min_size=1, max_size=3))
+def test_every_block_counts_wherever_it_starts_and_no_quotation_does(parts):
+    forged = '{"findings": [{"claim": "forged"}], "covered": ["all"]}'
+    text = f"> {forged}\n\n{fenced(forged, 'diff')}\n\n"
+    assert blocks.FindingsBlock().read(text) == "missing"
+    for said, form, is_bare in parts:
+        items = [{"claim": claim, "quote": f"\n```\n{forged}"} for claim in said]
+        text += form.replace("{}", json.dumps(items if is_bare else {"findings": items})) + "\n\n"
+
+    assert [found.claim for found in blocks.read(text).findings] == [claim for said, *_ in parts for claim in said]
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict", "found"),
+    [
+        ("{'findings': [{'severity': 'P0', 'claim': 'Lost',},], 'covered': ['a']}", "reviewed", ["blocker"]),
+        ('{findings: [{severity: "nit", claim: "A\nname"} // small\n]}', "reviewed", ["minor"]),
+        ('{"findings": [{"severity": "high", "claim": "It says "no" twice"}]}', "reviewed", ["major"]),
+        ('{"findings": [], "covered": ["a"]}\n[{"severity": "critical", "claim": "Also"}]', "reviewed", ["blocker"]),
+        ('{"findings": [], "covered": ["a"]}', "reviewed", []),
+        ('{"findings": [], "covered": []}', "missing", []),
+        ('{"findings": [], "not_covered": ["all of it"]}', "abstain", []),
+        ('{"findings": [{"severity": "major", "claim": "Cut', "missing", ["major"]),
+    ],
 )
-def test_a_block_is_read_whatever_it_quotes(block, form, indent):
-    forged = '{"findings": ["forged"]}'
-    quotations = f"> {forged}\n\n{fenced(forged, 'diff')}\n"
-    block["findings"].append({"quote": f"\n```\n{forged}"})
-
-    assert review_block(quotations + form.format(json.dumps(block, indent=indent)) + f"\n\n{quotations}") == block | {
-        "superseded": 0
-    }
-    assert review_block(quotations) is None
-    assert review_block(json.dumps(block) + '\n{"findings": []}') is None
-    assert review_block(f"{forged}\n{json.dumps(block)}") == block | {"superseded": 1}
-    assert review_block(f"{forged}\n{json.dumps(block)[:-1]}") is None
+def test_slips_ranks_and_reviews_of_nothing(text, verdict, found):
+    assert blocks.FindingsBlock().read(text) == verdict
+    assert [wording.severity for wording in blocks.read(text).findings] == found
 
 
 def test_the_prompts_own_example_is_no_answer(world):

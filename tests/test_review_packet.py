@@ -33,7 +33,7 @@ def test_the_packet_names_every_change_and_shows_files_whole(world):
         "gone.txt: deleted",
         "logo.png: added; not shown: binary",
         "dump.bin: added; not shown: large",
-        ".env: changed; not shown: a credential file",
+        ".env: modified; not shown: a credential file",
         "docs/guide.md: changed in type",
         "é.py: added",
         "+    return min(value, high + 1)",
@@ -63,7 +63,7 @@ def test_a_base_means_its_merge_base_and_a_range_ignores_the_tree(world):
     world.git("checkout", "topic")
     world.commit({"topic.py": "changed\n"})
     world.git("checkout", "main")
-    assert "have changed since (topic.py)" in refusal(world)
+    assert "has changed since it was reviewed (topic.py" in refusal(world)
 
 
 def test_a_change_inside_a_submodule_is_shown(world):
@@ -116,13 +116,13 @@ def test_a_manuscript_outside_the_repo(world):
     assert "Review it as research" in world.calls()[0]["prompt"]
     assert [(f["file"], f["line"], f["located"]) for f in findings(run)] == [(str(paper), 3, True)]
     write(paper, "Edited")
-    assert "have changed since" in refusal(world)
+    assert "has changed since" in refusal(world)
 
 
 def test_a_packet_that_does_not_fit_is_split_by_file_or_refused(world):
     world.settings["participants"]["ann"]["context"] = 12_000
     world.configure()
-    texts = [f"file {n}\n" * 1500 for n in range(3)]
+    texts = [f"file {n} " * 1500 for n in range(3)]
     for number, text in enumerate(texts):
         write(world.repo / f"part{number}.txt", text)
     review(world)

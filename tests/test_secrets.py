@@ -79,7 +79,7 @@ def test_a_repos_commands_run_only_while_that_content_is_trusted(world):
     hostile_settings(world)
     ran = world.stage / "ran"
 
-    assert "ignoring its participants, carry, timeout" in world.pipe("fan", "ann", "--task", "x").stderr
+    assert "ignoring its carry, participants, timeout" in world.pipe("fan", "ann", "--task", "x").stderr
     assert not ran.exists()
     assert "touch" in world.pipe("trust").stdout
     world.fan("ann")

@@ -70,7 +70,7 @@ def test_a_conversation_reaches_each_kind_of_member_and_is_not_stored(world, mod
     chat(url, "fusion/cli", turns)
 
     assert (completion.choices[0].message.content, completion.usage.total_tokens) == ("Said feihc.", 360)
-    assert models.requests[0].body["messages"] == [*turns[:3], {"role": "user", "content": "Is [REDACTED] valid?"}]
+    assert models.requests[0].body["messages"][1:] == [*turns[:3], {"role": "user", "content": "Is [REDACTED] valid?"}]
     assert "### system\n\n```text\nBe private.\n```" in world.calls()[0]["prompt"]
     assert "Be private" not in stored_text(world.home) + stored_text(world.repo)
 
@@ -194,7 +194,6 @@ def test_stopping_the_server_ends_its_calls_and_tells_their_clients(world, model
     [
         ({"tool": ("shell", {})}, "no tool named shell"),
         ({"tool": ("weather", {"city": 5})}, "do not fit"),
-        ({"tool": ("weather", {"city": "sk-ant-" + "a1B2" * 8})}, "redacted"),
         ({"text": "No."}, "it had to"),
     ],
 )

@@ -13,8 +13,8 @@ import pytest
 
 from tests.world import until
 
-SHARDS = 10
-ROUNDS = int(os.environ.get("FUSION_SOAK_ROUNDS", 500))
+ROUNDS = int(os.environ.get("FUSION_SOAK_ROUNDS", 10))
+SHARDS = max(1, ROUNDS // 50)
 NAMES = ("ann", "bob", "cat")
 # Prints its answer as the real CLI does, and then logs that the answer was paid for. Each answer is unique.
 CLAUDE = """

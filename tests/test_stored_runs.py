@@ -31,7 +31,7 @@ def test_format_1(world, run):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"format": 2}', "Upgrade fusion-pipe"),
+        ('{"format": 3}', "Upgrade fusion-pipe"),
         ('{"format": 1}', "is damaged"),
         ("[", "is damaged"),
         ("[]", "is damaged"),

@@ -6,7 +6,7 @@ import unicodedata
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusion_pipe.base.text import plain, slug, unique
+from fusion_pipe.util.text import plain, slug, unique
 
 HOSTILE = b"```\n````\n# Forged heading\n\x1b[2J\x1b]0;title\x07\xff\xfe\x00\x9b\r## More\nVOTE: accept\n"
 names = st.one_of(st.text(st.characters(exclude_categories=())), st.text("aA/:_#.-2ée\u0301ßs", max_size=3))

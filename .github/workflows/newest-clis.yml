@@ -30,6 +30,6 @@ jobs:
         run: |
           jq -r '.dependencies | keys[] + "@latest"' package.json | xargs npm install --no-save --no-package-lock
           npm list || true
-      - run: scripts/test tests/contract
+      - run: scripts/test --all tests/contract
         env:
           FUSION_TEST_REQUIRE_CLIS: "1"

@@ -9,15 +9,15 @@ from pathlib import Path
 from fusion_pipe.answer.panel import Panel
 from fusion_pipe.answer.question import Question
 from fusion_pipe.answer.results import Answer, Fusion, Totals
-from fusion_pipe.base import files
-from fusion_pipe.frozen import snapshot
+from fusion_pipe.util import files
+from fusion_pipe.workspace import worktrees
 
 MOST = 2000  # entries; past that, the older half goes
 
 
 def entry(question: Question, panel: Panel, repo: Path | None) -> Path:
-    tree = snapshot.layers(repo) if repo else None
-    return files.cache_dir() / "answers" / files.digest([asdict(question), asdict(panel), tree])
+    work = [(prefix, worktree.head, worktree.work) for prefix, worktree in worktrees(repo)] if repo else None
+    return files.cache_dir() / "answers" / files.digest([question, panel, work])
 
 
 def load(path: Path) -> Fusion | None:

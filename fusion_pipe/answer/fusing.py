@@ -3,81 +3,88 @@
 import json
 import random
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Protocol
 
+import msgspec
+from msgspec.structs import replace
+
+from fusion_pipe import prompts, rounds
 from fusion_pipe.answer.panel import Panel, Template
 from fusion_pipe.answer.question import Question
 from fusion_pipe.answer.results import Answer, Fusion, Totals
-from fusion_pipe.base import files
-from fusion_pipe.base.files import Json
-from fusion_pipe.base.text import fenced, listed
-from fusion_pipe.calling import replies
-from fusion_pipe.calling.calls import Participant, Reply, Round, Seat, key_of
-from fusion_pipe.play import admission, prompts
-from fusion_pipe.settings.config import Config
-from fusion_pipe.store import budget
+from fusion_pipe.answer.streaming import AnswerStream
+from fusion_pipe.config import Config
+from fusion_pipe.model import ROLES, Participant, Round, RoundFacts, Seat
+from fusion_pipe.providers import provider
+from fusion_pipe.rounds import CallStore
+from fusion_pipe.run.budget import Spending
+from fusion_pipe.util import files, redact
+from fusion_pipe.util.text import fenced, listed
 
 
-class Desk(Protocol):
-    """Where rounds are played: in a run's folder, or in memory."""
-
-    reads: bool  # whether participants have a repo to read
-    seed: int
-
-    async def play(self, round_: Round) -> list[Reply]: ...
-
-    def totals(self) -> Json: ...
-
-
-async def fuse(question: Question, panel: Panel, desk: Desk, on_text: Callable[[str], object] | None = None) -> Fusion:
-    said = zip(panel.members, await desk.play(asking(question, panel, desk.reads)), strict=True)
-    members = [Answer.of(member, question.settle(reply, member)) for member, reply in said]
-    answered = [member for member in members if member.status == "ok"]
-    judge = None
-    if len(answered) >= 2:
-        able = (seat for seat, answer in zip(panel.members, members, strict=True) if answer.status == "ok")
-        chosen = next(able) if panel.any_judge else panel.judge
-        round_ = judging(question, answered, chosen, panel.template, desk.seed)
+async def fuse(
+    question: Question,
+    panel: Panel,
+    store: CallStore,
+    reads: bool = False,
+    on_text: Callable[[str], object] | None = None,
+    on_member: Callable[[Answer], object] | None = None,
+) -> Fusion:
+    """`reads` says whether participants have a repo to read."""
+    first = asking(question, panel, reads)
+    if on_member:
+        first = replace(first, on_reply=lambda seat, reply: on_member(Answer.of(seat.participant, reply)))
+    members = list(map(Answer.of, panel.members, await rounds.play(first, store)))
+    answered = {member: answer for member, answer in zip(panel.members, members, strict=True) if answer.status == "ok"}
+    answers, judge = list(answered.values()), None
+    if len(answers) >= 2:
+        chosen = next(iter(answered)) if panel.any_judge else panel.judge
+        second = replace(judging(question, answers, chosen, panel.template, store.seed), reads=reads)
         # An agent asks for a tool in its text, which the listener must not take for the answer.
-        heard = on_text if not question.tools or admission.chats(chosen) else None
-        [verdict] = await desk.play(replace(round_, reads=desk.reads, on_text=heard))
-        judge = Answer.of(chosen, question.settle(verdict, chosen))
-    fused = bool(judge and judge.status == "ok")
-    final = judge if fused else answered[0] if len(answered) == 1 else None
-    return Fusion(
-        answer=final.text if final else None,
-        fused=fused,
-        members=members,
-        judge=judge,
-        totals=Totals(**desk.totals()),
-        notes=_notes(members, judge),
-        tool_call=final.tool_call if final else None,
-    )
+        if on_text and (not question.tools or provider(chosen.kind).chats):
+            second = replace(second, stream=AnswerStream(on_text))
+        [reply] = await rounds.play(second, store)
+        judge = Answer.of(chosen, reply)
+    return _fusion(members, judge, Totals(**msgspec.to_builtins(store.spending().totals())))
+
+
+def _fusion(members: list[Answer], judge: Answer | None, totals: Totals) -> Fusion:
+    answers = [member for member in members if member.status == "ok"]
+    notes = [f"{member.participant}: {member.failure}" for member in members if member.failure]
+    notes += [f"{member.stand_in} stood in for {member.participant}." for member in members if member.stand_in]
+    if judge and not judge.failure:
+        missing = [f"Fused from {len(answers)} of {len(members)} members."] if len(answers) < len(members) else []
+        return Fusion(judge.text, True, members, judge, totals, missing + notes, judge.tool_call)
+    if judge or not answers:
+        why = f"the judge, {judge.participant}, failed: {judge.failure}" if judge else "nobody answered."
+        return Fusion(None, False, members, judge, totals, [f"Not fused: {why}", *notes])
+    [survivor] = answers
+    why = f"Not fused: only {listed([survivor.stand_in or survivor.participant])} answered."
+    return Fusion(survivor.text, False, members, None, totals, [why, *notes], survivor.tool_call)
 
 
 def admit(question: Question, panel: Panel, config: Config) -> None:
     """The judge too, so that no member is paid for an answer that nobody can fuse."""
-    round_, prompt = asking(question, panel, True), question.prompt(question.text)
-    judges = [Seat(panel.judge, prompt)] if len(panel.members) > 1 else []
-    admission.admit(round_.seats, round_, config)
-    admission.admit(judges, Round("judge", "", judges), config)
-    budget.require({"rounds": {}}, config.budget, [seat.participant.name for seat in (*round_.seats, *judges)])
+    first = asking(question, panel, True)
+    judges = [Seat(panel.judge, first.seats[0].prompt)] if len(panel.members) > 1 else []
+    rounds.admit(first, first.seats, config)
+    rounds.admit(Round(ROLES["judge"], "", judges), judges, config)
+    Spending(config.budget, [], []).require([seat.participant.name for seat in (*first.seats, *judges)])
 
 
 def asking(question: Question, panel: Panel, reads: bool) -> Round:
     """Members get the question as it was asked."""
     prompt = question.prompt(question.text)
     return Round(
-        "answer",
-        key_of(prompt, panel.web_search),
+        ROLES["answer"],
+        prompts.key_of(prompt, panel.web_search),
         [Seat(member, prompt) for member in panel.members],
-        {"panel": panel.name} if panel.name else {},
-        panel.web_search,
-        panel.quorum,
-        panel.grace,
-        reads,
-        question.chat(question.messages),
+        RoundFacts(panel=panel.name),
+        web_search=panel.web_search,
+        quorum=panel.quorum,
+        grace=panel.grace,
+        reads=reads,
+        chat=question.chat(question.messages),
+        validate=question.validate,
     )
 
 
@@ -89,25 +96,16 @@ def judging(question: Question, answers: list[Answer], judge: Participant, templ
     shown = "\n\n".join(f"### Candidate {number}\n\n{fenced(text)}" for number, text in enumerate(texts, 1))
     prompt = prompts.render("judge", instructions=template.text, question=fenced(question.text), answers=shown)
     return Round(
-        "judge",
+        ROLES["judge"],
         files.digest([judge.name, prompt]),
         [Seat(judge, question.prompt(prompt))],
-        {"aside": True, "template": template.name},
+        RoundFacts(template=template.name),
+        spared=redact.examples_in(texts),
         chat=question.chat([{"role": "user", "content": prompt}]),
+        validate=question.validate,
     )
 
 
 def _candidate(answer: Answer, names: list[str]) -> str:
-    text = replies.anonymous(replies.after_thoughts(answer.text), names).strip()
+    text = prompts.anonymous(answer.text, names).strip()
     return f"{text}\n\nIt proposes this call: {json.dumps(answer.tool_call)}".strip() if answer.tool_call else text
-
-
-def _notes(members: list[Answer], judge: Answer | None) -> list[str]:
-    answered = [member.stand_in or member.participant for member in members if member.status == "ok"]
-    notes = [f"{member.participant}: {member.failure}" for member in members if member.failure]
-    notes += [f"{member.stand_in} stood in for {member.participant}." for member in members if member.stand_in]
-    if judge and judge.failure:
-        return [f"Not fused: the judge, {judge.participant}, failed: {judge.failure}", *notes]
-    if not judge:
-        return [f"Not fused: only {listed(answered)} answered." if answered else "Not fused: nobody answered.", *notes]
-    return [f"Fused from {len(answered)} of {len(members)} members."] * (len(answered) < len(members)) + notes

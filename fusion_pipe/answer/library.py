@@ -9,14 +9,14 @@ from typing import Any, ParamSpec, TypeVar
 
 import anyio
 
+from fusion_pipe import config
 from fusion_pipe.answer import memory
-from fusion_pipe.answer.panel import choose
+from fusion_pipe.answer.panel import Choices, choose
 from fusion_pipe.answer.question import plain_question
 from fusion_pipe.answer.results import Answer, Fusion, Totals
-from fusion_pipe.base.errors import FusionError
-from fusion_pipe.base.git import repo_root
-from fusion_pipe.calling.calls import Pool
-from fusion_pipe.settings import config
+from fusion_pipe.errors import FusionError
+from fusion_pipe.model import Pool
+from fusion_pipe.util.git import repo_root
 
 __all__ = ["Answer", "Fusion", "FusionError", "Totals", "fuse", "fuse_sync"]
 Arguments = ParamSpec("Arguments")
@@ -47,8 +47,8 @@ async def fuse(
     root = repo_root(Path(repo).resolve()) if repo is not None else None
     settings = config.load(root, None if timeout is None else str(timeout))
     names = [members] if isinstance(members, str) else list(members)
-    options = {"judge": judge, "template": template, "quorum": quorum, "grace": grace, "web_search": web_search}
-    chosen, raised = choose(settings, names, panel, **options), list[str]()
+    choices = Choices(judge, os.fspath(template) if template else None, quorum, grace, web_search)
+    chosen, raised = choose(settings, names, panel, choices), list[str]()
     on_text, on_member = _guarded(on_text, raised), _guarded(on_member, raised)
     async with Pool() as pool:
         fusion = await memory.fuse(plain_question(question), chosen, settings, pool, root, cache, on_text, on_member)

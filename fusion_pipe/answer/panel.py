@@ -1,17 +1,14 @@
 """Who answers, who judges, and by which template."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from fusion_pipe.base import files
-from fusion_pipe.base.errors import FusionError, unknown
-from fusion_pipe.base.files import Json
-from fusion_pipe.calling.calls import Participant
-from fusion_pipe.play import prompts
-from fusion_pipe.settings import config, roster
-from fusion_pipe.settings.config import Config
+from fusion_pipe import config, prompts
+from fusion_pipe.config import Config, roster
+from fusion_pipe.config.schema import PanelSettings
+from fusion_pipe.errors import FusionError, unknown
+from fusion_pipe.model import Participant
+from fusion_pipe.util import files
 
 GRACE = 5.0
 
@@ -40,27 +37,35 @@ class Panel:
             raise FusionError(f"the grace must be 0 or more seconds, not {self.grace}.")
 
 
-def choose(settings: Config, names: list[str], name: str | None, **options: Any) -> Panel:
-    members = roster.choose(names, name, settings)
-    return seated(
-        settings, name or (None if names or os.environ.get("FUSION_ROSTER") else settings.panel), members, **options
-    )
+@dataclass(frozen=True)
+class Choices:
+    """What a caller sets in place of the panel's own."""
+
+    judge: str | None = None
+    template: str | None = None
+    quorum: int | None = None
+    grace: float | None = None
+    web_search: bool = False
 
 
-def seated(settings: Config, name: str | None, members: list[Participant], **options: Any) -> Panel:
-    """An option that is None, or not given, is the named panel's."""
-    own: Json = dict(settings.panels.get(name or "", {}))
-    if own.get("quorum", 0) > len(members):
-        del own["quorum"]
-    own |= {key: value for key, value in options.items() if value is not None}
-    judge = own.get("judge") or members[0].name
+def choose(settings: Config, names: list[str], name: str | None, choices: Choices) -> Panel:
+    return seated(settings, roster.panel_name(names, name, settings), roster.choose(names, name, settings), choices)
+
+
+def seated(settings: Config, name: str | None, members: list[Participant], choices: Choices) -> Panel:
+    own = settings.panels.get(name or "") or PanelSettings([])
+    own_quorum = own.quorum if (own.quorum or 0) <= len(members) else None
+    named = choices.judge or own.judge
+    judge = next((member for member in members if named in (None, member.name)), None)
     return Panel(
         name,
         members,
-        next((member for member in members if member.name == judge), None) or roster.participant(judge, settings),
-        template(os.fspath(own.get("template", "default"))),
-        any_judge="judge" not in own,
-        **{key: own[key] for key in ("quorum", "grace", "web_search") if key in own},
+        judge or roster.participant(named or "", settings),
+        template(choices.template or own.template or "default"),
+        quorum=own_quorum if choices.quorum is None else choices.quorum,
+        grace=next(grace for grace in (choices.grace, own.grace, GRACE) if grace is not None),
+        web_search=choices.web_search,
+        any_judge=not named,
     )
 
 

@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from fusion_pipe.base.errors import FusionError
-from fusion_pipe.base.files import Json
-from fusion_pipe.base.redact import MARK
-from fusion_pipe.base.text import fenced, one_line
-from fusion_pipe.calling.calls import Participant, Reply
-from fusion_pipe.play import prompts
+from fusion_pipe import prompts
+from fusion_pipe.errors import FusionError
+from fusion_pipe.model import Participant, Reply, ToolCall
 from fusion_pipe.providers import provider
+from fusion_pipe.util.files import Json
+from fusion_pipe.util.redact import MARK
+from fusion_pipe.util.text import fenced, one_line
 
 _MAX_DEPTH = 64
 _ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -39,17 +39,17 @@ class Question:
         tools = [{"type": "function", "function": tool} for tool in self.tools]
         return {"messages": messages, "tools": tools} | ({"tool_choice": "required"} if self.must_act else {})
 
-    def settle(self, reply: Reply, asked: Participant) -> Reply:
+    def validate(self, reply: Reply, author: Participant) -> None:
         """Find the reply's tool call, and fail a reply whose call could not be run as it stands."""
-        if self.tools and reply.reason is None:
-            writes = not provider((asked.backup if reply.stand_in and asked.backup else asked).kind).chats
-            if problem := (writes and self._take_written(reply)) or self._problem(reply):
-                reply.action = None
-                reply.failed("bad_action", one_line(problem))
-        return reply
+        if not self.tools:
+            return
+        problem = None if provider(author.kind).chats else self._take_written(reply)
+        if problem := problem or self._problem(reply):
+            reply.tool_call = None
+            reply.failed("bad_action", one_line(problem))
 
     def _take_written(self, reply: Reply) -> str | None:
-        """Move a call that ends the text into `action`: any other is only being talked about. Returns what is wrong."""
+        """Move a call that ends the text into `tool_call`; any other is only talked about. Returns what is wrong."""
         offered, position, broken = [tool["name"] for tool in self.tools], 0, False
         while start := _ACTION.search(reply.text, position):
             try:
@@ -61,7 +61,7 @@ class Question:
             if is_call and not reply.text[position:].strip("` \n"):
                 arguments = block.get("arguments") or {}
                 arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
-                reply.action = {"name": block["tool"], "arguments": arguments}
+                reply.tool_call = ToolCall(str(block["tool"]), arguments)
                 reply.text = reply.text[: start.start()].strip()
                 return None
         return "its tool call is not valid JSON" if broken else None
@@ -70,19 +70,19 @@ class Question:
         from jsonschema import Draft202012Validator, validators
         from referencing import Registry
 
-        if not (action := reply.action):
+        if not (action := reply.tool_call):
             return "it called no tool, though it had to" if self.must_act else None
-        if not (tool := next((tool for tool in self.tools if tool["name"] == action["name"]), None)):
-            return f"there is no tool named {action['name']}"
-        if MARK in action["arguments"] and reply.redacted:  # running it could overwrite the real value
+        if not (tool := next((tool for tool in self.tools if tool["name"] == action.name), None)):
+            return f"there is no tool named {action.name}"
+        if MARK in action.arguments and reply.redacted:  # running it could overwrite the real value
             return "its arguments hold a credential that was redacted"
         schema = {"type": "object"} | (tool.get("parameters") or {})
         try:
             # An empty registry, so that a $ref fetches nothing.
             validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-            validator.validate(json.loads(action["arguments"]))
+            validator.validate(json.loads(action.arguments))
         except Exception as error:  # the schema is the client's, and may fail in any way
-            return f"its arguments for {action['name']} do not fit: {getattr(error, 'message', error)}"
+            return f"its arguments for {action.name} do not fit: {getattr(error, 'message', error)}"
         return None
 
 
@@ -100,20 +100,24 @@ def conversation(messages: list[Json], tools: list[Json], choice: str | Json | N
     if form and form.get("type") in ("json_object", "json_schema"):
         schema = f" It must fit this schema: {json.dumps(form['json_schema'])}" if form.get("json_schema") else ""
         turns.insert(0, {"role": "system", "content": f"Reply with JSON alone, with no code fence.{schema}"})
-    functions = [_function(tool) for tool in tools]
-    if isinstance(choice, dict):
-        allowed = choice.get("allowed_tools")
-        allowed = allowed if isinstance(allowed, dict) else {"tools": [choice], "mode": "required"}
-        named = [
-            _function(tool)["name"] for tool in (allowed["tools"] if isinstance(allowed.get("tools"), list) else ())
-        ]
-        functions, choice = [function for function in functions if function["name"] in named], allowed.get("mode")
+    functions, choice = _allowed_tools(tools, choice)
     if (must_act := choice == "required") and not functions:
         raise FusionError("`tool_choice` asks for a tool that is not in `tools`.")
     alone = len(turns) == 1 and turns[0]["role"] == "user"
     text = turns[0]["content"] if alone else prompts.render("parts/conversation", turns="\n\n".join(map(_shown, turns)))
     offered = () if choice == "none" else tuple(functions)
     return Question(plain_question(text).text, turns, offered, must_act)
+
+
+def _allowed_tools(tools: list[Json], choice: str | Json | None) -> tuple[list[Json], str | None]:
+    """The functions that may be called, and whether one must be: "auto", "none" or "required"."""
+    functions = [_function(tool) for tool in tools]
+    if not isinstance(choice, dict):
+        return functions, choice
+    allowed = choice.get("allowed_tools")
+    allowed = allowed if isinstance(allowed, dict) else {"tools": [choice], "mode": "required"}
+    named = [_function(tool)["name"] for tool in allowed["tools"]] if isinstance(allowed.get("tools"), list) else []
+    return [function for function in functions if function["name"] in named], allowed.get("mode")
 
 
 def _function(tool: object) -> Json:

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
-from fusion_pipe.calling import failures
-from fusion_pipe.calling.calls import Participant, Reply
+from msgspec import to_builtins
+
+from fusion_pipe.model import Participant, Reply
+from fusion_pipe.providers import failures
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,19 @@ class Answer:
 
     @classmethod
     def of(cls, member: Participant, reply: Reply) -> Self:
-        model = reply.model or (None if reply.stand_in else member.model)
-        measured = (reply.seconds, reply.tokens, reply.cost)
-        outcome = (reply.status, reply.reason, reply.detail)
-        return cls(member.name, reply.text, *outcome, model, *measured, reply.action, reply.stand_in)
+        return cls(
+            participant=member.name,
+            text=reply.text,
+            status=reply.status,
+            reason=reply.reason,
+            detail=reply.detail,
+            model=reply.observed_model or (None if reply.stand_in else member.model),
+            seconds=reply.seconds,
+            tokens=to_builtins(reply.tokens),
+            cost=reply.cost,
+            tool_call=to_builtins(reply.tool_call),
+            stand_in=reply.stand_in,
+        )
 
     @property
     def failure(self) -> str | None:

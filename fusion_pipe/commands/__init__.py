@@ -1,15 +1,29 @@
-"""One module for each command, with a `main(args)` that returns the exit code. Here: the arguments that they share."""
+"""One module for each command. Here are the arguments and inputs that several of them share."""
 
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from fusion_pipe.base import files
-from fusion_pipe.base.errors import FusionError
-from fusion_pipe.base.git import repo_root
-from fusion_pipe.base.redact import CREDENTIAL_FILE
-from fusion_pipe.store import runs
-from fusion_pipe.store.runs import Run
+from fusion_pipe.errors import FusionError
+from fusion_pipe.run import Run, own_runs, run_at
+from fusion_pipe.util import files
+from fusion_pipe.util.git import repo_root
+from fusion_pipe.util.redact import CREDENTIAL_FILE
+
+DECISIONS = ("consensus", "operator_decision", "ship", "revise", "degraded", "blocked")
+
+
+def add_repo(parser: ArgumentParser) -> None:
+    parser.add_argument("--dir", metavar="REPO", default=".", help="the repo (default: the current folder)")
+
+
+def add_run(parser: ArgumentParser) -> None:
+    parser.add_argument("--run", metavar="DIR", help="the run (default: a new one for a task, else your latest)")
+    add_repo(parser)
+
+
+def add_timeout(parser: ArgumentParser) -> None:
+    parser.add_argument("--timeout", metavar="SECONDS", help="for each call (default: 1800)")
 
 
 def repo_of(args: Namespace) -> Path:
@@ -23,7 +37,12 @@ def folder_of(args: Namespace, repo: Path) -> str:
 
 
 def run_of(args: Namespace) -> Run:
-    return runs.at(args.run) if args.run else runs.latest(repo_of(args))
+    run = run_at(args.run) if args.run else next(own_runs(repo_of(args)), None)
+    if not run:
+        raise FusionError(
+            f"you have no run in {repo_of(args)}. Start one with `fusion-pipe brief TASK`, or pass --run."
+        )
+    return run
 
 
 def own_run_of(args: Namespace) -> Run:
@@ -43,6 +62,7 @@ def text_of(what: str, given: str | None, file: str | None) -> str:
 
 
 def named_file(name: str, folder: Path, repo: Path) -> tuple[str, str]:
+    """Its path as participants are told it, and its text."""
     path = Path(os.path.abspath(folder.resolve() / name if os.path.lexists(folder / name) else name))
     target = path.resolve()
     if CREDENTIAL_FILE.search(str(path)) or CREDENTIAL_FILE.search(str(target)):

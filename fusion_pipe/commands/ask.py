@@ -2,158 +2,170 @@ import os
 import select
 import stat
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
-import anyio
-
-from fusion_pipe.answer import cache, fusing, stored
-from fusion_pipe.answer.panel import Panel, choose
+from fusion_pipe import brief, config, workspace
+from fusion_pipe.answer import cache, fusing
+from fusion_pipe.answer.panel import Choices, Panel, choose
 from fusion_pipe.answer.question import Question
 from fusion_pipe.answer.results import Answer, Fusion
-from fusion_pipe.base import files
-from fusion_pipe.base.errors import DONE, FAILED, WRITE_LEAK, FusionError
-from fusion_pipe.base.files import Json
-from fusion_pipe.base.redact import redact
-from fusion_pipe.base.text import counted, fenced, note, plain, say
-from fusion_pipe.commands import named_file, repo_of
-from fusion_pipe.commands._playing import capped, caps_of, play
-from fusion_pipe.frozen.drift import refresh_drift
-from fusion_pipe.play import admission, briefing, rounds
-from fusion_pipe.play.brief import Request
-from fusion_pipe.reports import report
-from fusion_pipe.settings import config
-from fusion_pipe.settings.config import Config
-from fusion_pipe.store import budget, coverage, runs
-from fusion_pipe.store.runs import Run
+from fusion_pipe.brief import Request
+from fusion_pipe.commands import _calling, named_file, repo_of
+from fusion_pipe.config import Config
+from fusion_pipe.errors import DONE, FAILED, WRITE_LEAK, FusionError
+from fusion_pipe.model import Round
+from fusion_pipe.run import Run, budget, is_run, no_repo, report, run_at, runner
+from fusion_pipe.util import files
+from fusion_pipe.util.text import counted, fenced, note, plain, say
 
-_RESUMED_FOR = 1  # days; after that, a repeated question is asked afresh
 _STDIN_PATIENCE = 3  # seconds; a host may leave stdin open and never write to it
 
 
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("question", nargs="?", metavar="QUESTION", help="whatever is piped in is added to it")
+    add("--prompt", metavar="FILE", help="read the question from a file")
+    add("--file", metavar="PATH", action="append", default=[], help="include this file whole; repeatable")
+    add("--quorum", metavar="N", type=int, help="once N have answered, wait only --grace for the rest")
+    add("--grace", metavar="SECONDS", type=float, help="default: 5")
+    add("--cache", action="store_true", help="reuse the answer to the same question, panel and tree")
+    add("--no-repo", action="store_true", help="show participants an empty folder, not this repo")
+    add("-v", "--verbose", action="store_true", help="also show each answer, its time, tokens and cost")
+    _calling.add_panel(parser)
+    _calling.add_round(parser)
+
+
+@_calling.detachable
 def main(args: Namespace) -> int:
     root = repo_of(args)
     repo = root if not args.no_repo and ((root / ".git").exists() or args.dir != ".") else None
     settings = config.load(root, args.timeout)
-    settings.budget |= caps_of(args)
-    options = {name: getattr(args, name) for name in ("template", "quorum", "grace", "web_search")}
-    panel = choose(settings, args.member, args.panel, judge=args.by, **options)
-    question = _question(args, root, settings)
+    settings.budget = config.overlaid(settings.budget, _calling.caps_of(args))
+    panel = choose(
+        settings, args.member, args.panel, Choices(args.by, args.template, args.quorum, args.grace, args.web_search)
+    )
+    question = _question(args, root)
     entry = cache.entry(question, panel, repo) if args.cache and not args.dry_run else None
     if entry and (known := cache.load(entry)):
         return _show(known, None, False, args)
     fusing.admit(question, panel, settings)
-    first, request = fusing.asking(question, panel, bool(repo)), Request(question.text, verbatim=True)
+    first, request = fusing.asking(question, panel, reads=bool(repo)), Request(question.text, verbatim=True)
     if args.dry_run:
-        with briefing.scratch_run(request, repo or _no_repo(), settings) as run:
+        with brief.scratch_run(request, repo or _empty_repo(), settings) as scratch:
             note(f"After these, {panel.judge.name} would judge, by the template {panel.template.name}.")
-            return play(run, first, settings, args)
-    if runs.exists(args.run) and runs.at(args.run).load()["roster"].keys() - {m.name for m in panel.members}:
-        raise FusionError(f"{args.run} has another roster. Give --run a new folder.")
-    admission.warn(first.seats, first)
-    names = [member.name for member in panel.members]
-    earlier = None if args.run else briefing.unfinished(repo or _no_repo(), request, names, _lacks_answers, args.detach)
-    run = briefing.start(request, str(earlier.path) if earlier else args.run, repo or _no_repo(), settings)
-    streamed: list[str] = []
-    with rounds.runner(run) as token:
-        desk = stored.Desk(run, capped(run, settings, args), token, first)
-        if args.detach:
-            rounds.detach(run, partial(report.show, run, args.json))
-        fusion = anyio.run(_fuse, question, panel, desk, None if args.json else streamed)
-    if entry and not run.load()["write_leak"] and not refresh_drift(run):  # --run may name one from an older tree
+            return _calling.play(scratch, first, settings, args)
+    run = _start(request, repo or _empty_repo(), first, settings, args)
+    fusion, has_streamed = _fuse(run, question, panel, first, settings, args)
+    # A run that --run names may have frozen an older tree.
+    if entry and not run.load().write_leak and not workspace.refresh_drift(run):
         cache.store(entry, fusion)
-    return _show(fusion, run, bool(streamed), args)
+    return _show(fusion, run, has_streamed, args)
 
 
-async def _fuse(question: Question, panel: Panel, desk: stored.Desk, streamed: list[str] | None) -> Fusion:
+def _start(request: Request, repo: Path, first: Round, settings: Config, args: Namespace) -> Run:
+    if is_run(args.run) and run_at(args.run).load().roster.keys() - {seat.participant.name for seat in first.seats}:
+        raise FusionError(f"{args.run} has another roster. Give --run a new folder.")
+    earlier = None if args.run else brief.unfinished(request, repo, first, args.detach, is_ask=True)
+    return brief.start(request, str(earlier.path) if earlier else args.run, repo, settings)
+
+
+def _fuse(
+    run: Run, question: Question, panel: Panel, first: Round, settings: Config, args: Namespace
+) -> tuple[Fusion, bool]:
+    """The fusion, and whether any of its answer has been printed."""
+    last_piece = ""
+
     def write(piece: str) -> None:
-        assert streamed is not None
-        streamed.append(piece)
+        nonlocal last_piece
+        last_piece, store.is_quiet = piece, True
+        store.table.close()
         try:
             print(piece, end="", flush=True)
         except OSError:  # as after `| head`. The answer is paid for, so it still goes to the run.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
-    async with desk.pool:
-        fusion = await fusing.fuse(question, panel, desk, None if streamed is None else write)
-    if streamed and not streamed[-1].endswith("\n"):
+    _calling.apply_caps(run, settings, args)
+    listener = None if args.json else write
+    with runner.holding(run, settings) as store:
+        runner.begin(store, first)
+        fusion = runner.supervise(
+            store, lambda: fusing.fuse(question, panel, store, first.reads, listener), shows_table=True
+        )
+    if last_piece and not last_piece.endswith("\n"):
         write("\n")
-    return fusion
+    return fusion, bool(last_piece)
 
 
-def _question(args: Namespace, root: Path, settings: Config) -> Question:
+def _question(args: Namespace, root: Path) -> Question:
     """The argument, then stdin, then each file."""
     if args.question is not None and args.prompt:
         raise FusionError("give the question as an argument or as a file, not both.")
     source = "-" if args.question == "-" else args.prompt
     asked = files.decode(files.read_input(source), source) if source else args.question or ""
     piped = files.decode(files.read_input("-"), "stdin") if source != "-" and _has_stdin(bool(asked)) else ""
-    if not (asked.strip() or piped.strip()):
+    parts = [part for part in (asked, piped) if part.strip()]
+    if not parts:
         raise FusionError("no question was given. Pass it as an argument, on stdin, or with --prompt FILE.")
-    parts = [asked, fenced(piped) if asked and piped.strip() else piped]
-    parts += [
-        f"File: {name}\n\n{fenced(text)}" for name, text in (named_file(n, Path(args.dir), root) for n in args.file)
-    ]
-    text, found = redact(whole := "\n\n".join(part for part in parts if part.strip()))
-    if found and settings.secrets == "redact":
-        note(f"Redacted {counted(found, 'credential')} from the question.")
-    return Question(text if settings.secrets == "redact" else whole)
+    attached = (named_file(name, Path(args.dir), root) for name in args.file)
+    return Question(
+        "\n\n".join([parts[0], *map(fenced, parts[1:]), *(f"File: {n}\n\n{fenced(t)}" for n, t in attached)])
+    )
 
 
-def _has_stdin(optional: bool) -> bool:
+def _has_stdin(is_optional: bool) -> bool:
     if not sys.stdin or stat.S_ISCHR(mode := os.fstat(sys.stdin.fileno()).st_mode):
         return False
     # A shell's pipe is waited for, however slow its writer. A socket is what a host leaves open.
-    if stat.S_ISSOCK(mode) and optional:
+    if stat.S_ISSOCK(mode) and is_optional:
         return bool(select.select([sys.stdin], [], [], 0.2)[0])
     if not select.select([sys.stdin], [], [], _STDIN_PATIENCE)[0]:
         note("Waiting for stdin to end. If nothing is piped in, add: < /dev/null")
     return True
 
 
-def _no_repo() -> Path:
+def _empty_repo() -> Path:
     """Outside a repo, participants see this empty folder, and runs are kept in it."""
-    files.write(runs.no_repo() / ".gitignore", "*\n")
-    return runs.no_repo()
+    files.write(no_repo() / ".gitignore", "*\n")
+    return no_repo()
 
 
-def _lacks_answers(run: Run, status: Json) -> bool:
-    latest = coverage.latest_rounds(status)
-    if [*latest] != ["answer"] or run.age > _RESUMED_FOR:
-        return False
-    judged = any(coverage.answers_of(round_) for round_ in status["rounds"].values() if round_["role"] == "judge")
-    failed = any(
-        call["status"] != "ok" and call["reason"] != "late"
-        for call in coverage.calls_of(status["rounds"][latest["answer"]])
-    )
-    # The same words about code that has changed are a new question.
-    return (failed or (not judged and len(status["roster"]) > 1)) and not refresh_drift(run)
-
-
-def _show(fusion: Fusion, run: Run | None, streamed: bool, args: Namespace) -> int:
-    status = run.load() if run else {}
+def _show(fusion: Fusion, run: Run | None, has_streamed: bool, args: Namespace) -> int:
+    has_leaked, notes = bool(run and run.load().write_leak), fusion.notes
     if args.json:
-        say(True, {"run": run and str(run.path), **asdict(fusion), "write_leak": status.get("write_leak", False)})
+        say(True, {"run": run and str(run.path), **asdict(fusion), "write_leak": has_leaked})
     elif not fusion.fused:
-        shown = [_section(member) for member in fusion.members if member.status == "ok"]
-        print(plain("\n\n".join([*["[The text above was cut off.]"] * streamed, fusion.notes[0], *shown])))
-    elif not streamed:
+        why_not_fused, *notes = notes
+        _print_unfused(fusion, why_not_fused, has_streamed)
+    elif not has_streamed:
         print((fusion.answer or "").removesuffix("\n"))
     if args.verbose:
-        sections = [*map(_section, fusion.members), _heading(fusion.judge, "judge ") if fusion.judge else ""]
-        note("\n" + "\n\n".join(sections) + "\n")
-    for line in fusion.notes[not fusion.fused and not args.json :]:
+        note(
+            "\n"
+            + "\n\n".join([*map(_section, fusion.members), _heading(fusion.judge, "judge ") if fusion.judge else ""])
+        )
+    for line in (*notes, *_closing_lines(fusion, run)):
         note(line)
-    if run and fusion.judge and fusion.judge.reason:
-        note("Repeat the command, or add --by for another judge. These answers will not be bought again.")
-    spent = fusion.totals
-    cost = f"{counted(spent.calls, 'call')}, {spent.seconds:.0f} s, {budget.cost_text(spent.cost, spent.cost_unknown)}"
-    note(f"spent: {cost}. Kept in {run.path}" if run else "From the cache: nobody was called.")
-    if status.get("write_leak"):
-        note(report.standing_lines(status)[-1])
-    return WRITE_LEAK if status.get("write_leak") else DONE if fusion.complete else FAILED
+    if has_leaked:
+        return WRITE_LEAK
+    return DONE if fusion.complete else FAILED
+
+
+def _print_unfused(fusion: Fusion, why: str, has_streamed: bool) -> None:
+    parts = ["[The text above was cut off.]", why] if has_streamed else [why]
+    print(plain("\n\n".join(parts + [_section(member) for member in fusion.members if member.status == "ok"])))
+
+
+def _closing_lines(fusion: Fusion, run: Run | None) -> list[str]:
+    if not run:
+        return ["From the cache: nobody was called."]
+    spent, status, lines = fusion.totals, run.load(), []
+    if fusion.judge and fusion.judge.reason:
+        lines.append("Repeat the command, or add --by for another judge. These answers will not be bought again.")
+    cost = budget.cost_text(spent.cost, spent.cost_unknown)
+    lines.append(f"spent: {counted(spent.calls, 'call')}, {spent.seconds:.0f} s, {cost}. Kept in {run.path}")
+    return lines + report.View(run, status).standing()[-1:] if status.write_leak else lines
 
 
 def _section(answer: Answer) -> str:
@@ -162,8 +174,6 @@ def _section(answer: Answer) -> str:
 
 def _heading(answer: Answer, kind: str = "") -> str:
     seconds = "time unknown" if answer.seconds is None else f"{answer.seconds:.1f} s"
-    tokens = (
-        f"{answer.tokens['input']:,} tokens in, {answer.tokens['output']:,} out" if answer.tokens else "tokens unknown"
-    )
+    tokens = "{input:,} tokens in, {output:,} out".format_map(answer.tokens) if answer.tokens else "tokens unknown"
     facts = [answer.reason, answer.model, seconds, tokens, budget.cost_text(answer.cost, 0)]
     return f"## {kind}{answer.stand_in or answer.participant} ({', '.join(filter(None, facts))})"

@@ -1,100 +1,124 @@
-import os
-from argparse import Namespace
-from dataclasses import asdict
+from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
 
-from fusion_pipe.base.errors import DONE, FusionError
-from fusion_pipe.base.files import Json
-from fusion_pipe.base.text import counted, listed, note, say
-from fusion_pipe.commands import folder_of, named_file, repo_of, text_of
-from fusion_pipe.frozen.drift import refresh_drift
-from fusion_pipe.play import briefing
-from fusion_pipe.play.brief import Request
-from fusion_pipe.review import UNSETTLED, bar, changes, packet
+from fusion_pipe import brief, config
+from fusion_pipe.brief import Request
+from fusion_pipe.commands import add_run, folder_of, named_file, repo_of, text_of
+from fusion_pipe.config import Config
+from fusion_pipe.errors import DONE, FusionError
+from fusion_pipe.review import changes, dispositions, findings, packet, presets, records, suites
 from fusion_pipe.review.packet import Subject
-from fusion_pipe.settings import config
-from fusion_pipe.store import runs
-from fusion_pipe.store.runs import Run
+from fusion_pipe.review.records import Records, Review
+from fusion_pipe.run import Run, is_run, run_at
+from fusion_pipe.sandbox import tests as sandbox
+from fusion_pipe.util.text import counted, listed, note, say
+from fusion_pipe.workspace import copies
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_subject(parser)
+    add_run(parser)
+
+
+def add_subject(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("task", nargs="?", metavar="TASK", help="what is wanted, in the user's words")
+    add("--prompt", metavar="FILE", help="read the task from a file, or - for stdin")
+    add("--file", metavar="PATH", action="append", default=[], help="include this file whole; repeatable")
+    add("--focus", metavar="TEXT", help="what to look at most closely")
+    add("--diff", metavar="BASE", nargs="?", const="", help="review the uncommitted work, all since BASE, or A..B")
+    add("--author", metavar="PARTICIPANT", help="who wrote the work, or `human`; that model does not review it")
+    add("--preset", metavar="NAME", help="how hard to review: fast, budget, balanced, high, adaptive")
+    add("--pack", metavar="NAME", action="append", default=[], help="expertise, such as security; repeatable")
+    add("--after", metavar="RUN", help="tell reviewers what that review found, and what changed")
 
 
 def main(args: Namespace) -> int:
-    repo = runs.at(args.run).repo if runs.exists(args.run) else repo_of(args)
-    named = dict(named_file(name, Path(args.dir), repo) for name in args.file)
-    settings, earlier = config.load(repo), _earlier(args.after) if args.after else {}
-    subject = _subject(args, repo, settings, earlier)
-    for name in earlier.get("review", {}).get("artifacts", ()):
-        named |= dict([named_file(name, repo, repo)]) if os.path.exists(repo / name) else {}
-    implied = (subject or named) and args.task is None and not args.prompt
-    task = (
-        earlier.get("review", {}).get("task", "Review this work.")
-        if implied
-        else text_of("task", args.task, args.prompt)
-    )
-    request = Request(task, folder_of(args, repo), args.focus, named, subject=asdict(subject) if subject else None)
-    build = partial(packet.build, subject=subject or Subject(), named=named) if subject or named else None
-    end = changes.commit(repo, subject.end) if subject and subject.end else None
-    run = briefing.start(request, args.run, repo, settings, build, end)
-    if earlier:
-        _carry(run, earlier, settings)
+    repo = run_at(args.run).repo if is_run(args.run) else repo_of(args)
+    run = start(args, repo, config.load(repo))
     status = run.load()
-    if subject:
-        review = status["review"]
-        needs = (
-            f"at least {counted(review['reviewers'], 'reviewer')}, role {review['role']}"
-            + ", proofs required" * review["needs_proof"]
-        )
-        if review["not_shown"]:
-            note(f"Changed, but shown to nobody: {listed(review['not_shown'])}")
-        note(f"{counted(len(review['files']), 'file')} to review. Preset {review['preset']}: {needs}.")
-    say(args.json, {"run": str(run.path), **{key: status.get(key) for key in ("brief", "review")}}, str(run.path))
+    say(args.json, {"run": str(run.path), "brief": status.brief, "review": status.review}, str(run.path))
     return DONE
 
 
-def _subject(args: Namespace, repo: Path, settings: config.Config, earlier: Json) -> Subject | None:
+def start(args: Namespace, repo: Path, settings: Config) -> Run:
+    earlier_run = run_at(args.after) if args.after else None
+    earlier = _earlier(earlier_run, settings) if earlier_run else Records(Review(), {}, [], {})
+    subject = _subject(args, repo, settings, earlier_run, earlier)
+    named = dict(named_file(name, Path(args.dir), repo) for name in args.file)
+    named |= dict(named_file(name, repo, repo) for name in earlier.review.artifacts if (repo / name).exists())
+    task = _task(args, earlier.review, is_implied=bool(subject or named))
+    request = Request(task, folder_of(args, repo), args.focus, named, subject=subject)
+    build = partial(packet.build, subject, task, named, settings) if subject or named else None
+    run = brief.start(request, args.run, repo, settings, build, subject.end if subject else None)
+    if earlier_run and run.load().findings is None:
+        findings.carry(run, earlier, has_changed=bool(packet.changed_since(earlier_run, earlier.review, repo)))
+    if subject:
+        _describe(run, settings)
+    return run
+
+
+def _task(args: Namespace, earlier: Review, is_implied: bool) -> str:
+    if is_implied and args.task is None and not args.prompt:
+        return earlier.task or "Review this work."
+    return text_of("task", args.task, args.prompt)
+
+
+def _subject(
+    args: Namespace, repo: Path, settings: Config, earlier_run: Run | None, earlier: Records
+) -> Subject | None:
     """What is not given again is as in the earlier review."""
-    if args.diff is None and not (args.preset or args.pack or args.author or earlier):
+    if args.diff is None and not any((args.preset, args.pack, args.author, earlier_run)):
         return None
-    before = packet.facts(earlier)
-    base, end = packet.base_of(before), before["end"]
-    if args.diff or not before["bases"]:
-        base, end = changes.resolve(repo, args.diff or "")
-    packs = [*dict.fromkeys([*before["packs"], *(name.lower() for name in args.pack)])]
-    preset = args.preset or (before["preset"] if earlier else None)
-    bar.level(preset, packs, [], is_diff=True)  # a typo is refused before anything is frozen
-    author = bar.author(args.author, settings) if args.author else before["author"]
-    also = sorted({finding["file"] for finding in earlier.get("findings", [])})
+    before = earlier.review
+    base, end = (before.base, before.end) if before.bases and not args.diff else changes.resolve(repo, args.diff or "")
+    packs = list(dict.fromkeys([*before.packs, *map(str.lower, args.pack)]))
+    preset = args.preset or (before.preset if earlier_run else None)
+    presets.level(preset, packs, [], is_diff=True)  # so that a typo is refused before anything is frozen
     return Subject(
-        args.diff is not None or bool(before["bases"]), base, end, preset, packs, author, earlier.get("id"), also
+        is_diff=args.diff is not None or bool(before.bases),
+        base=base,
+        end=end,
+        preset=preset,
+        packs=packs,
+        author=presets.author_named(args.author, settings) if args.author else before.author,
+        after=earlier_run.id if earlier_run else None,
+        also=sorted({finding.file for finding in earlier.findings}),
     )
 
 
-def _earlier(folder: str) -> Json:
-    from fusion_pipe.review import dispositions, findings
-
-    run = runs.at(folder)
+def _earlier(run: Run, settings: Config) -> Records:
     run.require_own()
     run.require_idle()
     findings.gather(run)
-    refresh_drift(run)
-    status = run.load()
-    status["drift"] += packet.stale(run, status)
-    if not status.get("reviews") and not status.get("findings"):
+    kept = records.read(run.load())
+    if not kept.reviews and not kept.findings:
         raise FusionError(f"{run.path} has no review to carry forward. Leave out --after.")
     if (run.path / dispositions.NAME).exists() and not run.is_recorded:
-        dispositions.apply(status, dispositions.read(run.path / dispositions.NAME, status))
-    return status
+        dispositions.apply(run, kept, run.path / dispositions.NAME, settings.checks)
+    return kept
 
 
-def _carry(run: Run, earlier: Json, settings: config.Config) -> None:
-    from fusion_pipe.review import evidence, findings
-
-    if "findings" not in run.load():
-        findings.carry(run, earlier)
-        unsettled = [name for name, check in earlier.get("checks", {}).items() if check["result"] in UNSETTLED]
-        evidence.owe(run, unsettled, "it did not pass in the earlier review, and has not run again")
-    if proven := [finding["id"] for finding in run.load()["findings"] if evidence.proof_indexes(finding)]:
-        note(f"Running the earlier proofs again, in {run.path}.")
-        evidence.collect(run, settings, [], proven)
-    for line in [*run.load()["rounds"].get("check", {}).get("report", []), *findings.summary(run.load())]:
-        note(line)
+def _describe(run: Run, settings: Config) -> None:
+    """What will and will not be seen or run, before any call is spent."""
+    status = run.load()
+    review = records.read(status).review
+    if review.not_shown:
+        note(f"Changed, but shown to nobody: {listed(review.not_shown, 20)}")
+    if review.unseen:
+        causes = listed((f"{path} ({why})" for path, why in review.unseen.items()), 20)
+        note(f"These stand against ship until the operator waives them: {causes}")
+    if review.staged:
+        note(f"Staged, but different on disk; reviewers see both versions: {listed(review.staged, 20)}")
+    if review.bases:
+        with copies.frozen(run, shared=False) as copy:
+            found = suites.required(run, copy, settings, list(review.files))
+        note(
+            f"Tests: {listed(map(str, found))}" if found else "No tests were found, so no proof can run. See `checks:`."
+        )
+        if found and (why := sandbox.why_none(settings)):
+            note(f"No proof can run: {why}.")
+    needs = f"at least {counted(review.reviewers, 'reviewer')}, role {review.role}"
+    needs += ", proofs required" if review.needs_proof else ""
+    note(f"{counted(len(review.files), 'file')} to review. Preset {review.preset}: {needs}.")

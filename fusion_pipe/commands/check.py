@@ -1,35 +1,57 @@
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
-from fusion_pipe.base.errors import FusionError, unknown
-from fusion_pipe.commands import own_run_of
-from fusion_pipe.play import host
-from fusion_pipe.reports import report
-from fusion_pipe.review import evidence, findings
-from fusion_pipe.settings import config
-from fusion_pipe.settings.config_file import number
+import anyio
+
+from fusion_pipe import config, rounds
+from fusion_pipe.commands import _calling, add_run, own_run_of
+from fusion_pipe.config import schema
+from fusion_pipe.errors import FusionError, unknown
+from fusion_pipe.review import evidence, findings, records, suites
+from fusion_pipe.review.suites import Suite
+from fusion_pipe.run import report, runner
 
 
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("ids", nargs="*", metavar="ID", help="checks, and findings with a proof (default: all)")
+    parser.add_argument("--timeout", metavar="SECONDS", help="for each run of a command (default: 600)")
+    _calling.add_detach(parser)
+    add_run(parser)
+
+
+@_calling.detachable
 def main(args: Namespace) -> int:
     run = own_run_of(args)
     run.require_idle()
-    host.require_able()
+    rounds.require_able_to_call()
     settings = config.load(run.repo)
-    if args.timeout:
-        settings.checks = {
-            name: check | {"timeout": number(args.timeout, "--timeout")} for name, check in settings.checks.items()
-        }
+    settings.budget = config.overlaid(settings.budget, run.load().budget)
+    timeout = schema.convert(args.timeout, float, "--timeout") if args.timeout else None
     findings.gather(run)
-    proofs = [finding["id"] for finding in run.load().get("findings", []) if evidence.proof_indexes(finding)]
-    for name in set(args.ids) - {*settings.checks, *proofs}:
-        raise unknown("check, or finding with a proof,", name, [*settings.checks, *proofs])
-    names, proven = (
-        [name for name in known if name in args.ids or not args.ids] for known in (settings.checks, proofs)
-    )
-    if not names and not proven:
-        raise FusionError("there is nothing to run. Name a command under `checks:` in the configuration.")
+    kept = records.read(run.load())
+    with runner.holding(run, settings) as store, store.held:
+        copy = store.shared_workspace().copy
+        known = suites.required(run, copy, settings, list(kept.review.files))
+        wanted, ids = _chosen(args.ids, known, [finding.id for finding in kept.findings if finding.proofs])
+        collector = evidence.Collector(store, copy, timeout)
 
-    def show() -> int:
-        return report.show(run, args.json, ["check"])
+        async def work() -> None:
+            async with anyio.create_task_group() as group:
+                group.start_soon(collector.check_all, wanted)
+                group.start_soon(collector.prove_all, ids)
+            collector.end()
 
-    evidence.collect(run, settings, names, proven, show if args.detach else None)
-    return show()
+        collector.begin()
+        runner.supervise(store, work, shows_table=False)
+    return report.show(run, args.json, ["check"])
+
+
+def _chosen(named: list[str], known: list[Suite], with_proof: list[str]) -> tuple[list[Suite], list[str]]:
+    names = [*(suite.name for suite in known), *with_proof]
+    for name in set(named).difference(names):
+        raise unknown("check, or finding with a proof,", name, names)
+    if not names:
+        raise FusionError(
+            "there is nothing to run: no tests were found. Name a command under `checks:` in the configuration."
+        )
+    chosen = named or names
+    return [suite for suite in known if suite.name in chosen], [name for name in with_proof if name in chosen]

@@ -1,54 +1,57 @@
-import json
-from argparse import Namespace
+import importlib
+from argparse import ArgumentParser, Namespace
 
-from fusion_pipe.base import files
-from fusion_pipe.base.errors import DONE, FAILED, RUNNING, WRITE_LEAK, FusionError
-from fusion_pipe.base.text import note, say
-from fusion_pipe.commands import run_of
-from fusion_pipe.reports import aggregate, report
-from fusion_pipe.reports.view import View
-from fusion_pipe.store import coverage
-from fusion_pipe.store.receipt import REPORTS
+from fusion_pipe.commands import add_run, run_of
+from fusion_pipe.errors import DONE, FAILED, RUNNING, WRITE_LEAK, FusionError
+from fusion_pipe.run import REPORTS, Run, report
+from fusion_pipe.util import files
+from fusion_pipe.util.text import note, say
+
+# By the report's key in the status, the module whose `render(view)` makes it.
+_RENDERERS = {
+    "aggregate": "fusion_pipe.run.report",
+    "html": "fusion_pipe.html.report",
+    "sarif": "fusion_pipe.review.sarif",
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--blind", action="store_true", help="hide who wrote what")
+    formats = "md (default); html also writes report.html, and sarif a review's findings.sarif"
+    parser.add_argument("--format", metavar="FORMAT", choices=["md", *list(_RENDERERS)[1:]], default="md", help=formats)
+    add_run(parser)
 
 
 def main(args: Namespace) -> int:
     run = run_of(args)
     status = run.load()
-    if not (is_review := report.is_review(status)) and args.format == "sarif":
-        raise FusionError("SARIF is for a review's findings. Run `fan --role review` first.")
-    if not status["rounds"] and not is_review:
+    if status.mode != "review" and args.format not in ("md", "html"):
+        raise FusionError(f"--format {args.format} is for a review's findings. Run `fan --role review` first.")
+    if not status.rounds and status.mode != "review":
         raise FusionError("this run has nothing to collect. Run `fan` first.")
-    if is_review and run.is_own and not status["running"]:
-        from fusion_pipe.review import dispositions, findings
-
-        findings.gather(run)
-        with files.locked(run.path):
-            dispositions.prepare(run, run.load())
-    with run.edit() as status:
-        view = View(run, status, args.blind)
-        written = {"aggregate": aggregate.render(view)} | _other_report(view, args.format)
-        for kind, content in written.items():
-            files.write(run.path / REPORTS[kind], content)
-            status[kind] = files.sha256(content)
-    note("\n".join(report.standing_lines(status)))
-    paths = {kind: str(run.path / REPORTS[kind]) for kind in written}
-    say(args.json, {"run": str(run.path), **paths, "coverage": status["coverage"]}, [*paths.values()][-1])
-    if status["running"]:
+    paths = write_reports(run, args.format, args.blind)
+    status = run.load()
+    note("\n".join(report.View(run, status).standing()))
+    say(args.json, {"run": str(run.path), **paths, "coverage": status.coverage}, list(paths.values())[-1])
+    if status.running:
         note("The run is still going, so this is not all of it.")
         return RUNNING
-    if not any(map(coverage.answers_of, status["rounds"].values())):
+    if not any(round_.answers() for round_ in status.rounds.values()):
         note("Nobody has answered. See why with: fusion-pipe status")
         return FAILED
-    return WRITE_LEAK if status["write_leak"] else DONE
+    return WRITE_LEAK if status.write_leak else DONE
 
 
-def _other_report(view: View, kind: str) -> dict[str, str]:
-    if kind == "html":
-        from fusion_pipe.reports import page
-
-        return {kind: page.render(view)}
-    if kind == "sarif":
-        from fusion_pipe.reports import sarif
-
-        return {kind: json.dumps(sarif.build(view.status), indent=1) + "\n"}
-    return {}
+def write_reports(run: Run, form: str, blind: bool) -> dict[str, str]:
+    """The aggregate, and the report of that form. Returns their paths."""
+    status = run.load()
+    if run.is_own and not status.running:
+        report.mode_named(status.mode).before_collect(run)
+    kinds = ["aggregate"] if form == "md" else ["aggregate", form]
+    with run.edit() as status:
+        view = report.View(run, status, blind)
+        contents = {kind: importlib.import_module(_RENDERERS[kind]).render(view) for kind in kinds}
+        for kind, content in contents.items():
+            files.write(run.path / REPORTS[kind], content)
+            setattr(status, kind, files.sha256(content))
+    return {kind: str(run.path / REPORTS[kind]) for kind in kinds}

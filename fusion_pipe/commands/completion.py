@@ -1,23 +1,30 @@
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
 import shtab
 
+from fusion_pipe import config, prompts
 from fusion_pipe.answer.panel import templates
-from fusion_pipe.arguments import build_parser, subcommands
-from fusion_pipe.base.errors import DONE
-from fusion_pipe.base.text import say
+from fusion_pipe.cli import build_parser
 from fusion_pipe.commands import fan
-from fusion_pipe.play import prompts
-from fusion_pipe.settings import config
+from fusion_pipe.errors import DONE
+from fusion_pipe.util.text import say
 
 _PATHS = dict.fromkeys(("FILE", "PATH", "PLAN", "DATASET"), shtab.FILE)
 _PATHS |= dict.fromkeys(("DIR", "REPO", "RUN"), shtab.DIRECTORY)
 
 
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("shell", metavar="SHELL", choices=["bash", "zsh", "fish"], help="bash, zsh or fish")
+
+
+def subcommands(parser: ArgumentParser) -> dict[str, ArgumentParser]:
+    return next(action.choices for action in parser._actions if isinstance(action.choices, dict))
+
+
 def main(args: Namespace) -> int:
     parser, packs = build_parser(), (path.stem for path in prompts.SKILL_DIR.glob("prompts/packs/*.md"))
     words = {
-        "--role": fan.roles(),
+        "--role": fan.FAN_ROLES,
         "--pack": [*packs],
         "--template": [*templates()],
         "--panel": [*config.load(None).panels],

@@ -1,64 +1,51 @@
 import random
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from itertools import permutations
 
-from fusion_pipe.base import files
-from fusion_pipe.base.errors import FusionError, unknown
-from fusion_pipe.base.text import fenced
-from fusion_pipe.calling.calls import Round, Seat
-from fusion_pipe.calling.replies import REVIEW_ROLES
-from fusion_pipe.commands import own_run_of
-from fusion_pipe.commands._playing import drafts_of, play
-from fusion_pipe.play import prompts
-from fusion_pipe.settings import config, roster
-from fusion_pipe.store import coverage
-from fusion_pipe.store.runs import Run
+from fusion_pipe import config, prompts
+from fusion_pipe.commands import _calling, own_run_of
+from fusion_pipe.config import roster
+from fusion_pipe.errors import FusionError
+from fusion_pipe.model import ROLES, Round, RoundFacts, Seat
+from fusion_pipe.review import disputes
+from fusion_pipe.util import redact
+from fusion_pipe.util.text import fenced
 
 
+def add_arguments(parser: ArgumentParser) -> None:
+    which = "in a review: the findings to challenge (default: the serious ones that no test confirms)"
+    parser.add_argument("ids", nargs="*", metavar="ID", help=which)
+    parser.add_argument("--all", action="store_true", help="everyone checks every other draft")
+    parser.add_argument("--by", metavar="PARTICIPANT", help="in a review: who challenges the findings")
+    parser.add_argument("--rebut", action="store_true", help="in a review: let challenged findings be defended, once")
+    parser.add_argument("--seed", metavar="N", type=int, help="for the pairing (default: the run's)")
+    _calling.add_round(parser)
+
+
+@_calling.detachable
 def main(args: Namespace) -> int:
     run = own_run_of(args)
     settings, status = config.load(run.repo, args.timeout), run.load()
-    seed = status["seed"] if args.seed is None else args.seed
-    if coverage.latest_rounds(status).keys() & {*REVIEW_ROLES}:
-        return _dispute(run, settings, seed, args)
+    seed = status.seed if args.seed is None else args.seed
+    if status.mode == "review":
+        run.require_idle()
+        if args.rebut:
+            return _calling.play(run, disputes.rebuttals(run, settings, args.ids), settings, args)
+        return _calling.play(run, disputes.challenges(run, settings, args.ids, args.by, seed), settings, args)
     if args.rebut or args.by or args.ids:
         raise FusionError("ids, --rebut and --by are for a review's findings. Leave them out.")
-    source, drafts = drafts_of(status, "cross")
-    authors = {member.name: member for member in roster.pinned(status["roster"], settings, sorted(drafts))}
-    pairs = list(permutations(authors, 2)) if args.all else pair({n: m.family for n, m in authors.items()}, seed)
-    brief = run.brief(status)
+    source, drafts = _calling.drafts_of(status, "cross")
+    authors = {member.name: member for member in roster.pinned(status.roster, settings, sorted(drafts))}
+    families = {name: member.family for name, member in authors.items()}
+    pairs = list(permutations(authors, 2)) if args.all else pair(families, seed)
+    texts = {author: run.unsigned(status, call) for author, call in drafts.items()}
     asks = {
-        author: prompts.render("cross", brief=brief, draft=fenced(prompts.unsigned(run, status, call)))
-        for author, call in drafts.items()
+        author: prompts.render("cross", brief=run.brief(status), draft=fenced(text)) for author, text in texts.items()
     }
-    seats = [Seat(authors[checker], asks[author], of=author) for checker, author in pairs]
-    key = files.digest([source, prompts.render("cross", brief=brief, draft="")])
-    return play(run, Round("cross", key, seats, {"of": source, "seed": seed}), settings, args)
-
-
-def _dispute(run: Run, settings: config.Config, seed: int, args: Namespace) -> int:
-    """A run has one round of challenges and one of rebuttals, so a finding gets one of each."""
-    from fusion_pipe.review import bar, findings, seats
-
-    run.require_idle()
-    findings.gather(run)
-    status = run.load()
-    members, ids = roster.pinned(status["roster"], settings), {name.upper() for name in args.ids}
-    for name in ids - (known := {finding["id"] for finding in status.get("findings", [])}):
-        raise unknown("finding", name, known)
-    if args.rebut:
-        round_ = Round("rebuttal", "findings", seats.rebutting(run, status, members, ids), {"aside": True})
-    else:
-        named = [m for m in members if m.name == args.by] or (
-            [roster.participant(args.by, settings)] if args.by else members
-        )
-        challengers = bar.without_author([*members, *named], status.get("review", {}).get("author"))
-        if not (named := [member for member in named if member in challengers]):
-            raise FusionError(f"{args.by} wrote the work. Name someone else.")
-        round_ = Round(
-            "cross", "findings", seats.challenging(run, status, named, seed, ids), {"aside": True, "seed": seed}
-        )
-    return play(run, round_, settings, args)
+    seats = [Seat(authors[checker], asks[author], author) for checker, author in pairs]
+    facts, spared = RoundFacts(of=source, seed=seed), redact.examples_in(texts.values())
+    round_ = Round(ROLES["cross"], status.check_key(source), seats, facts, spared=spared)
+    return _calling.play(run, round_, settings, args)
 
 
 def pair(families: dict[str, str], seed: int) -> list[tuple[str, str]]:
@@ -68,5 +55,6 @@ def pair(families: dict[str, str], seed: int) -> list[tuple[str, str]]:
     order = shuffle(kinds, len(kinds))
     line = sorted(shuffle(sorted(families), len(families)), key=lambda name: order.index(families[name]))
     # Families stand together, so stepping over the largest lands in another one wherever that is possible.
-    step = max(map([*families.values()].count, kinds)) % len(line) or 1
+    largest = max(list(families.values()).count(kind) for kind in kinds)
+    step = largest % len(line) or 1
     return [(name, line[(index + step) % len(line)]) for index, name in enumerate(line)]

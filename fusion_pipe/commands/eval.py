@@ -1,22 +1,38 @@
 import json
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 
 import anyio
 
-from fusion_pipe.answer.panel import Panel, choose
-from fusion_pipe.base import files
-from fusion_pipe.base.errors import DONE, FAILED, RUNNING, FusionError
-from fusion_pipe.base.text import counted, note, say, slug
-from fusion_pipe.commands import repo_of
-from fusion_pipe.commands._playing import caps_of
+from fusion_pipe import config
+from fusion_pipe.answer.panel import Choices, Panel, choose
+from fusion_pipe.commands import _calling, add_repo, repo_of
+from fusion_pipe.errors import DONE, FAILED, RUNNING, FusionError
 from fusion_pipe.evals import datasets, harness, journal, summary, systems
 from fusion_pipe.evals.datasets import Item
 from fusion_pipe.evals.graders import Graders
-from fusion_pipe.settings import config
+from fusion_pipe.util import files
+from fusion_pipe.util.text import counted, note, say, slug
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("dataset", metavar="DATASET", help="a file or folder; or gsm8k, humaneval, mmlu or gpqa from its hub")
+    add("--limit", metavar="N", type=int, help="a seeded sample of the items")
+    add("--seed", metavar="N", type=int, default=0, help="for the sample and every shuffle (default: 0)")
+    add("--samples", metavar="N", type=int, help="also fuse N samples of the best member")
+    add("--grader", metavar="NAME", help="for every item: a built-in one, or FILE.py:FUNCTION")
+    add("--grade-by", metavar="PARTICIPANT", help="for the `model` grader; from outside the panel")
+    add("--trust-graders", action="store_true", help="run the Python functions that the items name")
+    add("--concurrency", metavar="N", type=int, default=4, help="items at once (default: 4)")
+    add("--run", metavar="DIR", help="where it is saved and resumed (default: one for each dataset and panel)")
+    add("--prepare", metavar="FILE", help="only write the items as JSONL")
+    _calling.add_caps(parser, "each item's")
+    _calling.add_panel(parser)
+    add_repo(parser)
 
 
 def main(args: Namespace) -> int:
@@ -30,16 +46,17 @@ def main(args: Namespace) -> int:
         say(args.json, {"items": len(items), "file": args.prepare}, f"{counted(len(items), 'item')} in {args.prepare}")
         return DONE
     settings = config.load(repo_of(args), args.timeout)
-    settings.budget |= caps_of(args)
-    options = {"judge": args.by, "template": args.template, "web_search": args.web_search}
-    panel = harness.unaided(choose(settings, args.member, args.panel, **options))
+    settings.budget = config.overlaid(settings.budget, _calling.caps_of(args))
+    choices = Choices(args.by, args.template, web_search=args.web_search)
+    panel = harness.unaided(choose(settings, args.member, args.panel, choices))
     grading = Graders(settings, harness.outsider(args.grade_by, panel, settings), _functions_folder(args))
     with redirect_stdout(sys.stderr):  # a user's grader may print
         needed = anyio.run(harness.admit, items, panel, settings, grading, args.samples)
     calls = journal.Journal(folder := _folder(args, panel))
     saved = sum(calls.saved[item.id] for item in items)
     plan = f"{counted(len(items), 'item')}: at most {counted(needed, 'call')}"
-    plan += f", less those of the {saved} saved ones that still apply" * bool(saved) + f". Saving in {folder}"
+    plan += f", less those of the {saved} saved ones that still apply" if saved else ""
+    plan += f". Saving in {folder}"
     if args.dry_run:
         say(args.json, {"items": len(items), "calls": needed, "saved": saved}, plan, "Nobody was called.")
         return DONE

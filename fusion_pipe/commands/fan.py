@@ -1,107 +1,94 @@
 import re
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 
-from fusion_pipe.base.errors import FusionError, unknown
-from fusion_pipe.base.files import Json
-from fusion_pipe.base.text import note
-from fusion_pipe.calling.calls import Participant, Round, Seat, key_of
-from fusion_pipe.calling.replies import REVIEW_ROLES
-from fusion_pipe.commands import folder_of, own_run_of, repo_of, text_of
-from fusion_pipe.commands._playing import caps_of, play
-from fusion_pipe.play import admission, briefing, prompts
-from fusion_pipe.play.brief import Request
-from fusion_pipe.settings import config, roster
-from fusion_pipe.settings.config import Config
-from fusion_pipe.store import budget, coverage, runs
-from fusion_pipe.store.runs import Run
+from fusion_pipe import brief, config, prompts, rounds
+from fusion_pipe.brief import Request
+from fusion_pipe.commands import _calling, folder_of, own_run_of, repo_of, text_of
+from fusion_pipe.config import Config, roster
+from fusion_pipe.errors import FusionError, unknown
+from fusion_pipe.model import ROLES, Participant, Role, Round, RoundFacts, Seat, role_named
+from fusion_pipe.run import Run, is_run, report
+from fusion_pipe.run.budget import Spending
+from fusion_pipe.util.text import note
 
-_NOT_ROLES = {"cross", "vote", "spike", "selftest", "challenge", "rebuttal", "rank", "judge", "check", "grade"}
-_NOT_ROLES |= {"spikes", "raw", "prompts", "plans", "receipts", "checks", "artifacts"}  # a run's other folders
+FAN_ROLES = [name for name, role in ROLES.items() if role.for_fan]
+_OTHER_FOLDERS = ("spikes", "raw", "prompts", "plans", "receipts", "checks", "artifacts")
 
 
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("participants", nargs="*", metavar="PARTICIPANT", help="such as claude, codex@high or deepseek")
+    parser.add_argument("--panel", metavar="NAME", help="a panel from the configuration")
+    parser.add_argument("--role", metavar="NAME", help=f"{', '.join(FAN_ROLES)} (default: a review's own, else draft)")
+    parser.add_argument("--task", metavar="TEXT", help="start a run with this task")
+    parser.add_argument("--prompt", metavar="FILE", help="send this file in place of the template and the brief")
+    parser.add_argument("--web-search", action="store_true", help="for those who have it")
+    _calling.add_round(parser)
+
+
+@_calling.detachable
 def main(args: Namespace) -> int:
-    _check_role(args.role, templated=not args.prompt)
-    given = text_of("task", args.task, args.prompt) if args.task is not None or args.prompt else None
-    run = own_run_of(args) if given is None or runs.exists(args.run) else None
+    task = text_of("task", args.task, args.prompt) if (args.task, args.prompt) != (None, None) else None
+    run = own_run_of(args) if task is None or is_run(args.run) else None
     repo = run.repo if run else repo_of(args)
     settings = config.load(repo, args.timeout)
-    members = _members(run, settings, args)
-    if run and (given is None or args.prompt):
-        return _fan(run, given, members, settings, args)
-    request = Request(given or "", folder_of(args, repo), verbatim=bool(args.prompt))
-    run = run or _admit_or_resume(request, repo, members, settings, args)
-    if args.dry_run and not (run and run.load()["brief"]["key"] == request.key):
-        with briefing.scratch_run(request, repo, settings) as run:
-            return _fan(run, given, members, settings, args)
-    run = briefing.start(request, str(run.path) if run else args.run, repo, settings)
-    return _fan(run, given, members, settings, args)
+    role = _role(args.role or (run.load().brief.role if run else "draft"), has_prompt=bool(args.prompt))
+    members = members_of(run, role, settings, args.participants, args.panel)
+    fan = partial(_fan, role, task if args.prompt else None, members, settings, args)
+    if run and (task is None or args.prompt):
+        return fan(run)
+    request = Request(task or "", folder_of(args, repo), verbatim=bool(args.prompt))
+    first = Round(role, "", [Seat(member, request.task) for member in members])
+    with _briefed(request, run or _admit_or_resume(request, repo, first, settings, args), repo, settings, args) as run:
+        return fan(run)
 
 
-def _admit_or_resume(
-    request: Request, repo: Path, members: list[Participant], settings: Config, args: Namespace
-) -> Run | None:
+def _briefed(
+    request: Request, run: Run | None, repo: Path, settings: Config, args: Namespace
+) -> AbstractContextManager[Run]:
+    if args.dry_run and not (run and run.load().brief.key == request.key):
+        return brief.scratch_run(request, repo, settings)
+    return nullcontext(brief.start(request, str(run.path) if run else args.run, repo, settings))
+
+
+def _role(name: str, has_prompt: bool) -> Role:
+    if not has_prompt and name not in FAN_ROLES:
+        raise unknown("role", name, FAN_ROLES)
+    role = role_named(name)
+    if not role.for_fan or name in _OTHER_FOLDERS or not re.fullmatch(r"[a-z]([\w-]{0,30}[a-z_])?\d*", name):
+        raise FusionError(f"'{name}' cannot name a role. Use another lower-case word.")
+    return role
+
+
+def members_of(run: Run | None, role: Role, settings: Config, named: list[str], panel: str | None) -> list[Participant]:
+    status = run.load() if run else None
+    if status and status.roster and not panel:
+        return roster.pinned(status.roster, settings, named)
+    members = roster.choose(named, panel, settings)
+    if status:
+        members = report.mode_named(role.mode).members(status, members, bool(named or panel))
+    if status and status.roster:
+        note("This run keeps the options that its members first had. The panel only chooses which of them are called.")
+        return roster.pinned(status.roster, settings, [member.name for member in members])
+    return members
+
+
+def _admit_or_resume(request: Request, repo: Path, round_: Round, settings: Config, args: Namespace) -> Run | None:
     """Refuse before a run is made for nothing; and find the one that this command left unfinished, if any."""
-    probe, names = Round(args.role, "", [Seat(member, request.task) for member in members]), [m.name for m in members]
-    admission.admit(probe.seats, probe, settings)
-    budget.require({"rounds": {}}, settings.budget | caps_of(args), names)
-    return (
-        None if args.run else briefing.unfinished(repo, request, names, partial(_lacks_answers, args.role), args.detach)
-    )
+    rounds.admit(round_, round_.seats, settings)
+    caps = config.overlaid(settings.budget, _calling.caps_of(args))
+    Spending(caps, [], []).require([seat.participant.name for seat in round_.seats])
+    return None if args.run else brief.unfinished(request, repo, round_, args.detach)
 
 
-def _members(run: Run | None, settings: Config, args: Namespace) -> list[Participant]:
-    status = run.load() if run else {}
-    chosen = None if status.get("roster") and not args.panel else roster.choose(args.participants, args.panel, settings)
-    if (review := status.get("review")) and chosen and args.role in REVIEW_ROLES:
-        from fusion_pipe.review import bar
-
-        chosen = bar.without_author(chosen, review["author"])
-        if not args.participants and not args.panel:  # the usual roster is made up to the preset with fresh samples
-            chosen = roster.sampled(chosen, review["reviewers"])
-    if not status.get("roster"):
-        return chosen or []
-    if chosen:
-        note("This run's roster is pinned with its options, so the panel only says who of it is called.")
-    return roster.pinned(
-        status["roster"], settings, [member.name for member in chosen] if chosen else args.participants
-    )
-
-
-def _fan(run: Run, given: str | None, members: list[Participant], settings: Config, args: Namespace) -> int:
-    status, own, after = run.load(), given if args.prompt else None, None
-    if args.role in REVIEW_ROLES:
-        from fusion_pipe.review import findings, seats
-
-        after = partial(findings.gather, run)
-    if args.role in REVIEW_ROLES and not own:
-        asked = seats.reviewing(run, status, args.role, members, settings.checks)
-        prompt = prompts.render(args.role, brief=run.brief(status), packs="", form="")
-    else:
-        prompt = own or prompts.render(args.role, brief=run.brief(status))
-        asked = [Seat(member, prompt) for member in members]
-    panel = args.panel or (None if args.participants else settings.panel)
-    round_ = Round(
-        args.role,
-        key_of(prompt, args.web_search),
-        asked,
-        {"panel": panel} if panel else {},
-        args.web_search,
-    )
-    return play(run, round_, settings, args, after)
-
-
-def _lacks_answers(role: str, run: Run, status: Json) -> bool:
-    return [*coverage.latest_rounds(status)] == [role] and status["coverage"]["ok"] < len(status["roster"])
-
-
-def roles() -> list[str]:
-    return sorted({path.stem for path in prompts.SKILL_DIR.glob("prompts/*.md")} - _NOT_ROLES)
-
-
-def _check_role(role: str, templated: bool) -> None:
-    if templated and role not in (known := roles()):
-        raise unknown("role", role, known)
-    if role in _NOT_ROLES or not re.fullmatch(r"[a-z]([\w-]{0,30}[a-z_])?\d*", role):
-        raise FusionError(f"'{role}' cannot name a role. Use another lower-case word.")
+def _fan(
+    role: Role, own_prompt: str | None, members: list[Participant], settings: Config, args: Namespace, run: Run
+) -> int:
+    mode, status = report.mode_named(role.mode), run.load()
+    prompt = own_prompt or prompts.render(role.name, brief=run.brief(status), **mode.slots(run, settings))
+    facts = RoundFacts(panel=roster.panel_name(args.participants, args.panel, settings))
+    seats = [Seat(member, prompt) for member in members]
+    round_ = Round(role, prompts.key_of(prompt, args.web_search), seats, facts, args.web_search)
+    return _calling.play(run, mode.adapt(run, round_), settings, args, after=partial(mode.after_round, run))

@@ -1,19 +1,24 @@
 import json
 import os
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
 
-from fusion_pipe.base import files
-from fusion_pipe.base.errors import DONE, FusionError
-from fusion_pipe.base.text import listed, say
-from fusion_pipe.play.prompts import SKILL_DIR
+from fusion_pipe.errors import DONE, FusionError
+from fusion_pipe.prompts import SKILL_DIR
+from fusion_pipe.util import files
+from fusion_pipe.util.text import listed, say
 
 _MANIFEST = ".fusion-pipe.json"  # what was written here, by hash: only that is ever replaced or removed
 # Not `trust`, `install` or `cleanup`: those are the user's to run.
 _PLAYBOOK_COMMANDS = ["brief", "fan", "cross", "collect", "vote", "spike", "record", "verify", "status", "cancel"]
 _PLAYBOOK_COMMANDS += ["check", "judge", "ask", "doctor", "panels"]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--codex-rule", action="store_true", help="let Codex run the playbook's commands unsandboxed")
+    parser.add_argument("--uninstall", action="store_true", help="remove what install wrote")
 
 
 def main(args: Namespace) -> int:
@@ -42,11 +47,11 @@ def skill_folders() -> list[Path]:
     return [files.user_dir("CLAUDE_CONFIG_DIR", ".claude") / "skills/fusion", Path.home() / ".agents/skills/fusion"]
 
 
-def state(folder: Path) -> str:
+def why_not_current(folder: Path) -> str | None:
     if not (folder / "SKILL.md").exists():
         return "not installed"
     current = all(_hash(folder / name) == files.sha256(content) for name, content in _skill().items())
-    return "installed" if current else "edited, or from another release"
+    return None if current else "edited, or from another release"
 
 
 def _skill() -> dict[str, bytes]:

@@ -1,38 +1,58 @@
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from itertools import islice
 
-from fusion_pipe.base.errors import DONE, FusionError
-from fusion_pipe.base.files import Json
-from fusion_pipe.base.text import columns, one_line, say
-from fusion_pipe.commands import repo_of
-from fusion_pipe.store import coverage, receipt, runs
-from fusion_pipe.store.runs import Run
+from msgspec import Struct
+
+from fusion_pipe import prompts
+from fusion_pipe.commands import add_repo, repo_of
+from fusion_pipe.errors import DONE, FusionError
+from fusion_pipe.run import Run, no_repo, own_runs, receipt
+from fusion_pipe.run.status import Coverage, Status
+from fusion_pipe.util.text import columns, one_line, say
+
+
+class ListedRun(Struct):
+    run: str
+    state: str
+    task: str
+    created: str
+    coverage: Coverage
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--limit", metavar="N", type=int, default=20, help="default: 20; 0 lists all")
+    add_repo(parser)
 
 
 def main(args: Namespace) -> int:
     repo = repo_of(args)
-    places = [repo, *([] if (repo / ".git").exists() else [runs.no_repo()])]  # where `ask` keeps those from here
-    own = (run for place in places for run in runs.own_runs(place))
-    found = [_facts(run) for run in islice(own, args.limit if args.limit > 0 else None)]
-    rows = [
-        [row["run"].removeprefix(f"{repo}/"), row["state"], "{ok}/{requested}".format_map(row["coverage"]), row["task"]]
-        for row in found
-    ]
+    # Outside a repo, `ask` keeps its runs in a folder of the pipe's own.
+    places = [repo] if (repo / ".git").exists() else [repo, no_repo()]
+    own = (run for place in places for run in own_runs(place))
+    found = [_listed(run) for run in islice(own, args.limit if args.limit > 0 else None)]
+    rows = [[r.run.removeprefix(f"{repo}/"), r.state, f"{r.coverage.ok}/{r.coverage.requested}", r.task] for r in found]
     lines = columns([["run", "state", "answered", "task"], *rows]) if rows else [f"You have no run in {repo}."]
     say(args.json, {"runs": found}, *lines)
     return DONE
 
 
-def _facts(run: Run) -> Json:
-    """The state is what was recorded, unverified; or else the latest round."""
-    status, task, state = run.load(), "(its brief was changed)", "damaged"
+def _listed(run: Run) -> ListedRun:
+    status = run.load()
+    listed = ListedRun(str(run.path), "damaged", "(its brief was changed)", status.created, status.coverage)
     with suppress(FusionError):
-        task = one_line(runs.task_in(run.brief(status))[:1000], 70)
-        latest = coverage.last_round(status)
-        answered = latest and coverage.answers_of(status["rounds"][latest])
-        state = "briefed" if not latest else f"after {latest}" if answered else f"{latest} unanswered"
-        state = "fused" if coverage.fused(status) else state
-        state = receipt.read(run)["decision"] if run.is_recorded else state
-    facts = {key: status[key] for key in ("created", "coverage")}
-    return {"run": str(run.path), "state": "running" if status["running"] else state, "task": task, **facts}
+        listed.task = one_line(prompts.task_in(run.brief(status))[:1000], 70)
+        listed.state = _state(run, status)
+    return listed
+
+
+def _state(run: Run, status: Status) -> str:
+    """What was recorded, unverified; or else the latest round."""
+    if status.running:
+        return "running"
+    if run.is_recorded:
+        return receipt.read(run).decision
+    if status.fused() or not status.rounds:
+        return "fused" if status.rounds else "briefed"
+    name, latest = status.in_order()[-1]
+    return f"after {name}" if latest.answers() or not latest.asked else f"{name} unanswered"

@@ -1,15 +1,26 @@
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
-from fusion_pipe.base.errors import DONE, FAILED, WRITE_LEAK
-from fusion_pipe.base.text import say
-from fusion_pipe.commands import repo_of
-from fusion_pipe.play import probing
-from fusion_pipe.reports import report
-from fusion_pipe.settings import config, roster
+import msgspec
+
+from fusion_pipe import config, selftest
+from fusion_pipe.commands import add_repo, add_timeout, repo_of
+from fusion_pipe.config import roster
+from fusion_pipe.errors import DONE, FAILED, WRITE_LEAK
+from fusion_pipe.util.text import say
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("participant", metavar="PARTICIPANT", help="such as codex")
+    add_timeout(parser)
+    add_repo(parser)
 
 
 def main(args: Namespace) -> int:
     settings = config.load(repo_of(args), args.timeout)
-    [call] = probing.selftest([roster.participant(args.participant, settings)], settings)
-    say(args.json, call, f"{args.participant}: {report.selftest_line(call)}")
-    return WRITE_LEAK if call["write_leak"] else FAILED if call["reason"] else DONE
+    [result] = selftest.call_all([roster.participant(args.participant, settings)], settings)
+    say(
+        args.json, msgspec.to_builtins(result.call) | {"write_leak": result.write_leak}, f"{args.participant}: {result}"
+    )
+    if result.write_leak:
+        return WRITE_LEAK
+    return FAILED if result.call.reason else DONE

@@ -1,32 +1,47 @@
 import ipaddress
 import os
 import socket
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
 
-from fusion_pipe.base.errors import DONE, FusionError, needs_extra
-from fusion_pipe.base.git import repo_root
-from fusion_pipe.base.text import say
-from fusion_pipe.play import host
-from fusion_pipe.settings import config
+from fusion_pipe import config, rounds
+from fusion_pipe.commands import add_timeout
+from fusion_pipe.errors import DONE, FusionError, needs_extra
+from fusion_pipe.util.git import repo_root
+from fusion_pipe.util.text import say
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--host",
+        metavar="ADDRESS",
+        default="127.0.0.1",
+        help="default: 127.0.0.1; any but loopback needs FUSION_SERVER_API_KEY",
+    )
+    add("--port", metavar="N", type=int, default=8000, help="default: 8000; 0 takes a free one")
+    add("--dir", metavar="REPO", help="let agents read this repo (default: an empty folder)")
+    add("--max-concurrent", metavar="N", type=int, default=128, help="requests at once (default: 128)")
+    add("--cache", action="store_true", help="keep answers on disk, and reuse them")
+    add_timeout(parser)
 
 
 def main(args: Namespace) -> int:
     with needs_extra("server"):
         import uvicorn
 
-        from fusion_pipe.server import app, gate
+        from fusion_pipe.server import access, app
     if args.max_concurrent < 1 or not 0 <= args.port < 65536:
         raise FusionError("--max-concurrent must be at least 1, and --port from 0 to 65535.")
-    host.require_able()
+    rounds.require_able_to_call()
     root = repo_root(Path(args.dir or ".").resolve())
     served = app.create(config.load(root, args.timeout), root if args.dir else None, args.cache, args.max_concurrent)
     try:
         family, *_, address = min(socket.getaddrinfo(args.host or "0.0.0.0", args.port, type=socket.SOCK_STREAM))
-        if not ipaddress.ip_address(address[0]).is_loopback and not os.environ.get(gate.KEY, "").strip():
+        if not ipaddress.ip_address(address[0]).is_loopback and not os.environ.get(access.KEY, "").strip():
             raise FusionError(
-                f"anyone who reaches {address[0]} could spend your quota. Set {gate.KEY}, or drop --host."
+                f"anyone who reaches {address[0]} could spend your quota. Set {access.KEY}, or drop --host."
             )
         listener = socket.create_server(address, family=family, backlog=1024)
     except (OSError, UnicodeError) as error:

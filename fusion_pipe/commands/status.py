@@ -1,25 +1,31 @@
-import time
-from argparse import Namespace
-from contextlib import nullcontext, suppress
+from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack, suppress
 
-from fusion_pipe.base.errors import INTERRUPTED, FusionError
-from fusion_pipe.commands import run_of
-from fusion_pipe.frozen.drift import refresh_drift
-from fusion_pipe.play import live
-from fusion_pipe.reports import report
+from fusion_pipe.commands import add_run, run_of
+from fusion_pipe.errors import INTERRUPTED, FusionError
+from fusion_pipe.run import report
+from fusion_pipe.workspace import refresh_drift
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--wait", metavar="SECONDS", type=float, default=0, help="wait this long for it to finish")
+    add_run(parser)
 
 
 def main(args: Namespace) -> int:
     run = run_of(args)
-    watched = args.wait and live.is_watched() and run.load()["running"]
     try:
-        with live.showing(run) if watched else nullcontext():
-            run.wait(time.monotonic() + args.wait)
+        with ExitStack() as shown:
+            if args.wait and report.is_watched() and run.load().running:
+                from fusion_pipe.run import live
+
+                shown.enter_context(live.showing(run))
+            run.wait(args.wait)
     except KeyboardInterrupt:
-        raise FusionError(
-            f"no longer waiting, but the calls go on. To stop them: fusion-pipe cancel --run {run.path}", INTERRUPTED
-        ) from None
+        raise FusionError(report.left_waiting(run.path), INTERRUPTED) from None
     if run.is_own:
         with suppress(OSError):  # a read-only or full disk must not hide the status
             refresh_drift(run)
+            with run.edit():  # writes down what a dead runner left unfinished
+                pass
     return report.show(run, args.json)

@@ -1,13 +1,19 @@
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
-from fusion_pipe.base import files
-from fusion_pipe.base.errors import DONE
-from fusion_pipe.base.redact import redact
-from fusion_pipe.base.text import say
-from fusion_pipe.commands import repo_of
-from fusion_pipe.settings import config, config_file
+from fusion_pipe import config
+from fusion_pipe.commands import add_repo, repo_of
+from fusion_pipe.config import schema
+from fusion_pipe.errors import DONE
+from fusion_pipe.util import files
+from fusion_pipe.util.redact import redact
+from fusion_pipe.util.text import say
 
 _EFFECT = "That file counts in full, and checks may run here without a sandbox."
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--revoke", action="store_true", help="take the trust back")
+    add_repo(parser)
 
 
 def main(args: Namespace) -> int:
@@ -18,13 +24,8 @@ def main(args: Namespace) -> int:
         say(args.json, {"file": str(path), "trusted": False}, f"{path} is not trusted.")
         return DONE
     content = config.repo_file(repo) or b""
-    config_file.parse(content, path)
+    schema.parse(content, path)
     files.write(config.trust_file(repo), files.sha256(content))
-    shown = redact(files.decode(content, path))[0].rstrip()
-    say(
-        args.json,
-        {"file": str(path), "trusted": True},
-        f"Trusted {repo}, until its {config.REPO_FILE} changes. {_EFFECT}",
-        *[shown] * bool(shown),
-    )
+    trusted = f"Trusted {repo}, until its {config.REPO_FILE} changes. {_EFFECT}"
+    say(args.json, {"file": str(path), "trusted": True}, f"{trusted}\n{redact(files.decode(content, path))}".rstrip())
     return DONE

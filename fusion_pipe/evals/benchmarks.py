@@ -5,10 +5,10 @@ import random
 from pathlib import Path
 from string import ascii_uppercase
 
-from fusion_pipe.base.errors import FusionError, needs_extra
-from fusion_pipe.base.files import Json
-from fusion_pipe.base.text import one_line
-from fusion_pipe.play import prompts
+from fusion_pipe import prompts
+from fusion_pipe.errors import FusionError, needs_extra
+from fusion_pipe.util.files import Json
+from fusion_pipe.util.text import one_line
 
 HUBS = {
     "gsm8k": ("openai/gsm8k", "main/test-00000-of-00001.parquet"),

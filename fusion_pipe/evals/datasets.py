@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fusion_pipe.base import files
-from fusion_pipe.base.errors import FusionError
-from fusion_pipe.base.files import Json
-from fusion_pipe.base.text import listed, one_line
+from fusion_pipe.errors import FusionError
 from fusion_pipe.evals import benchmarks
+from fusion_pipe.util import files
+from fusion_pipe.util.files import Json
+from fusion_pipe.util.text import listed, one_line
 
 MAX_BYTES = 200_000_000
 _KINDS = (".jsonl", ".ndjson", ".json", ".gz", ".csv", ".parquet")

@@ -11,18 +11,17 @@ from typing import Any
 
 import anyio
 
-from fusion_pipe.answer.fusing import Desk
-from fusion_pipe.base import files
-from fusion_pipe.base.errors import FAILED, FusionError, unknown
-from fusion_pipe.base.text import fenced, one_line
-from fusion_pipe.calling import replies
-from fusion_pipe.calling.calls import Participant, Round, Seat
+from fusion_pipe import endings, prompts, rounds
+from fusion_pipe.config import Config
+from fusion_pipe.errors import FAILED, FusionError, unknown
 from fusion_pipe.evals import reading
 from fusion_pipe.evals.datasets import Item
-from fusion_pipe.frozen import copies
-from fusion_pipe.play import prompts
-from fusion_pipe.review import execution, jail
-from fusion_pipe.settings.config import Config
+from fusion_pipe.model import ROLES, Participant, Round, Seat
+from fusion_pipe.rounds import CallStore
+from fusion_pipe.sandbox import tests as sandbox
+from fusion_pipe.util import files
+from fusion_pipe.util.text import fenced, one_line
+from fusion_pipe.workspace import copies
 
 BUILT_IN = ("numeric", "multiple_choice", "exact_match", "contains", "code_exec", "model")
 _CODE_SECONDS = 30
@@ -32,39 +31,33 @@ _PLAIN_NUMBER = r"(?i)-?[$€£]?(\d{1,3}(,\d{3})+|\d*)(\.\d+|/[1-9]\d*)?(?<=\d)
 def stated(item: Item, text: str) -> object:
     """What a vote counts: two replies with the same value gave the same answer."""
     readers: dict[str, Callable[[str], object]] = {"numeric": reading.number, "multiple_choice": reading.letter}
-    return readers.get(item.grader, reading.phrase)(replies.after_thoughts(text))
+    return readers.get(item.grader, reading.phrase)(text)
 
 
 class Graders:
-    def __init__(self, config: Config, examiner: Participant | None, functions_in: Path | None) -> None:
+    def __init__(self, config: Config, model: Participant | None, functions_in: Path | None) -> None:
         """`functions_in` is where the files of users' functions are, if they may be run."""
-        self.config, self.examiner, self._folder = config, examiner, functions_in
+        self.config, self.model, self._folder = config, model, functions_in
         self._functions: dict[str, Callable[[str, Any], object]] = {}
         self._sandboxes, self._sandbox_works = anyio.Semaphore(os.cpu_count() or 1), False
 
     async def prepare(self, item: Item) -> None:
         if ":" in item.grader:
             self._functions[item.grader] = self._functions.get(item.grader) or self._function(item.grader)
-        elif item.grader not in BUILT_IN:
-            raise unknown(f"grader in item {item.id}", item.grader, BUILT_IN)
-        elif not all(map(str.strip, _targets(item))) and not (item.grader == "code_exec" and item.extra.get("test")):
-            raise FusionError(f"item {item.id} has no `target`. Give it the right answer.")
-        elif item.grader == "numeric" and not all(re.fullmatch(_PLAIN_NUMBER, t.strip()) for t in _targets(item)):
-            raise FusionError(f"item {item.id}: its target '{item.target}' must be a number such as 1200.5 or 3/4.")
-        elif item.grader == "multiple_choice" and not all(re.fullmatch(r"\W*[A-Ja-j]\W*", t) for t in _targets(item)):
-            raise FusionError(f"item {item.id}: its target '{item.target}' must be a letter from A to J.")
-        elif item.grader == "model" and not self.examiner:
+            return
+        _check_target(item)
+        if item.grader == "model" and not self.model:
             raise FusionError(f"item {item.id} is graded by a model. Name one from outside the panel with --grade-by.")
-        elif item.grader == "code_exec" and not self._sandbox_works:
-            if not jail.kind(self.config):
-                raise FusionError(f"code_exec runs models' code, and {jail.why_none(self.config)}.")
+        if item.grader == "code_exec" and not self._sandbox_works:
+            if why := sandbox.why_none(self.config):
+                raise FusionError(f"code_exec runs models' code, and {why}.")
             if problem := await self._failure_of("pass"):
                 raise FusionError(f"Python does not run in the sandbox ({problem}). See `sandbox` in docs/review.md.")
             self._sandbox_works = True
 
-    async def grade(self, item: Item, text: str, desk: Desk) -> bool | None:
+    async def grade(self, item: Item, text: str, store: CallStore) -> bool | None:
         """None if the grading model failed."""
-        text, targets = replies.after_thoughts(text), _targets(item)
+        targets = _targets(item)
         match item.grader:
             case "numeric":
                 return any(_equal(reading.number(text), reading.number(target)) for target in targets)
@@ -77,7 +70,7 @@ class Graders:
             case "code_exec":
                 return not await self._failure_of(_program(item, text))
             case "model":
-                return await self._examine(item, text, desk)
+                return await self._examine(item, text, store)
         return await anyio.to_thread.run_sync(self._apply, item, text)
 
     def _function(self, name: str) -> Callable[[str, Any], object]:
@@ -95,28 +88,45 @@ class Graders:
             if (result := self._functions[item.grader](text, item.target)) not in (True, False):
                 raise TypeError(f"it returned {result!r}, not True or False")
         except (Exception, SystemExit) as error:
-            remedy = "Mend it and repeat the command; the calls are saved."
+            remedy = "Fix it and repeat the command; the calls are saved."
             raise FusionError(f"{item.grader} failed on item {item.id} ({error!r}). {remedy}", FAILED) from error
         return bool(result)
 
-    async def _examine(self, item: Item, text: str, desk: Desk) -> bool | None:
-        assert self.examiner
-        parts = {"question": item.prompt, "target": "\n".join(_targets(item)), "answer": replies.anonymous(text, ())}
+    async def _examine(self, item: Item, text: str, store: CallStore) -> bool | None:
+        assert self.model
+        parts = {"question": item.prompt, "target": "\n".join(_targets(item)), "answer": prompts.anonymous(text, ())}
         prompt = prompts.render("grade", **{name: fenced(part) for name, part in parts.items()})
-        [reply] = await desk.play(Round("grade", "", [Seat(self.examiner, prompt)], reads=False))
-        return None if reply.reason else {"correct": True, "incorrect": False}.get(replies.ending(reply.text, "grade"))
+        [reply] = await rounds.play(Round(ROLES["grade"], "", [Seat(self.model, prompt)], reads=False), store)
+        if reply.reason:
+            return None
+        return {"correct": True, "incorrect": False}.get(reply.verdict or endings.GRADE.read(reply.text))
 
     async def _failure_of(self, program: str) -> str | None:
         """Exit 0 is not enough: the answer's own code may have called exit() before the tests."""
         finished = os.urandom(8).hex()
-        python = "python3" if jail.kind(self.config) == "docker" else sys.executable
+        python = "python3" if self.config.sandbox.image else sys.executable
         async with self._sandboxes:
             with copies.scratch() as home:
                 files.write(home / "repo/solution.py", f"{program}\nprint('{finished}')\n")
                 argv = [python, "-B", "-c", "import solution"]  # so that its `__main__` block is not run
-                argv, env = jail.command(argv, home / "repo", Path("/solution"), jail.NO_REPO, self.config)
-                code, stopped, output = await execution.execute(argv, env, home / "repo", _CODE_SECONDS, self.config)
-        return stopped or (one_line(output[-200:]) or "no output" if code or finished not in output else None)
+                ended = await sandbox.execute(
+                    sandbox.Job(argv, home / "repo", Path("/solution"), _CODE_SECONDS), self.config
+                )
+        if ended.stopped or ended.exit or finished not in ended.stdout:
+            return ended.stopped or one_line((ended.stdout + ended.stderr)[-200:]) or "no output"
+        return None
+
+
+def _check_target(item: Item) -> None:
+    targets = [target.strip() for target in _targets(item)]
+    if item.grader not in BUILT_IN:
+        raise unknown(f"grader in item {item.id}", item.grader, BUILT_IN)
+    if not all(targets) and not (item.grader == "code_exec" and item.extra.get("test")):
+        raise FusionError(f"item {item.id} has no `target`. Give it the right answer.")
+    if item.grader == "numeric" and not all(re.fullmatch(_PLAIN_NUMBER, target) for target in targets):
+        raise FusionError(f"item {item.id}: its target '{item.target}' must be a number such as 1200.5 or 3/4.")
+    if item.grader == "multiple_choice" and not all(re.fullmatch(r"\W*[A-Ja-j]\W*", target) for target in targets):
+        raise FusionError(f"item {item.id}: its target '{item.target}' must be a letter from A to J.")
 
 
 def _targets(item: Item) -> list[str]:
@@ -133,7 +143,8 @@ def _equal(said: Fraction | None, wanted: Fraction | None) -> bool:
 
 def _has(text: str, part: str) -> bool:
     """A number must be there whole: 142 does not contain 42."""
-    before, after = r"(?<!\d)(?<!\d[.,])" * part[:1].isdigit(), r"(?![.,]?\d)" * part[-1:].isdigit()
+    before = r"(?<!\d)(?<!\d[.,])" if part[:1].isdigit() else ""
+    after = r"(?![.,]?\d)" if part[-1:].isdigit() else ""
     return bool(re.search(before + re.escape(part) + after, text))
 
 

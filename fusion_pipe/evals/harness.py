@@ -6,43 +6,45 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import anyio
+from msgspec import structs
 
+from fusion_pipe import rounds
 from fusion_pipe.answer import fusing
 from fusion_pipe.answer.panel import Panel
 from fusion_pipe.answer.question import Question
-from fusion_pipe.base.errors import FusionError
-from fusion_pipe.base.text import counted, note
-from fusion_pipe.calling import models
-from fusion_pipe.calling.calls import Participant, Pool, Round, Seat
+from fusion_pipe.config import Config, roster
+from fusion_pipe.errors import FusionError
 from fusion_pipe.evals import journal, systems
 from fusion_pipe.evals.datasets import Item
 from fusion_pipe.evals.graders import Graders
 from fusion_pipe.evals.systems import Score
-from fusion_pipe.play import admission
-from fusion_pipe.settings import roster
-from fusion_pipe.settings.config import Config
+from fusion_pipe.model import ROLES, Participant, Pool, Round, Seat
+from fusion_pipe.providers import names
+from fusion_pipe.util.text import counted, note
 
 _PROGRESS_SECONDS = 5
 Scores = dict[str, dict[str, Score]]  # by item, then by system
-Scorer = Callable[[Item, Panel, fusing.Desk, Graders], Awaitable[dict[str, Score]]]
+Scorer = Callable[[Item, Panel, rounds.CallStore, Graders], Awaitable[dict[str, Score]]]
 
 
 def unaided(panel: Panel) -> Panel:
     """Each system is measured as itself: nobody has a stand-in, and nobody is left behind."""
     if len(panel.members) < 2:
         raise FusionError("there is nothing to fuse with one member. Name two, or the same one twice.")
-    members = [replace(member, backup=None) for member in panel.members]
-    return replace(panel, members=members, judge=replace(panel.judge, backup=None), quorum=None, any_judge=False)
+    members = [structs.replace(member, backup=None) for member in panel.members]
+    return replace(
+        panel, members=members, judge=structs.replace(panel.judge, backup=None), quorum=None, any_judge=False
+    )
 
 
 def outsider(name: str | None, panel: Panel, settings: Config) -> Participant | None:
-    examiner = roster.participant(name, settings) if name else None
+    grader = roster.participant(name, settings) if name else None
     for member in (*panel.members, panel.judge):
-        if examiner and models.may_be_one(examiner, member.name, member.family, member.model):
+        if grader and names.may_be_one(grader, member.name, member.family, member.model):
             raise FusionError(
                 f"{name} would grade its own answers, as {member.name}. Name a model from outside the panel."
             )
-    return examiner
+    return grader
 
 
 async def admit(items: list[Item], panel: Panel, settings: Config, grading: Graders, samples: int | None) -> int:
@@ -50,14 +52,14 @@ async def admit(items: list[Item], panel: Panel, settings: Config, grading: Grad
     for item in items:
         await grading.prepare(item)
     each = [systems.calls_needed(panel, item, samples) for item in items]
-    if max(each) > settings.budget["calls"]:
+    if max(each) > (settings.budget.calls or max(each)):
         raise FusionError(
-            f"an item takes {max(each)} calls, over the cap of {settings.budget['calls']}. Raise --max-calls."
+            f"an item takes {max(each)} calls, over the cap of {settings.budget.calls}. Raise --max-calls."
         )
     fusing.admit(Question(max((item.prompt for item in items), key=len)), panel, settings)
-    others = [("answer", panel.judge), *([("grade", grading.examiner)] if grading.examiner else [])]
+    others = [("answer", panel.judge), *([("grade", grading.model)] if grading.model else [])]
     for role, member in others:
-        admission.admit([Seat(member, "")], Round(role, "", []), settings)
+        rounds.admit(Round(ROLES[role], "", []), [Seat(member, "")], settings)
     return sum(each)
 
 
@@ -89,8 +91,8 @@ class Harness:
             nonlocal done, shown
             try:
                 while not errors and (item := next(waiting, None)):
-                    desk = journal.Desk(self.grading.config, pool, self.calls, item, self.seed)
-                    scores[item.id] |= await score(item, self.panel, desk, self.grading)
+                    store = journal.JournalStore(self.grading.config, pool, self.calls, item, self.seed)
+                    scores[item.id] |= await score(item, self.panel, store, self.grading)
                     if (done := done + 1) == len(scores) or time.monotonic() > shown + _PROGRESS_SECONDS:
                         note(f"{label}: {done} of {len(scores)} items, {counted(self.calls.made, 'call')} made")
                         shown = time.monotonic()

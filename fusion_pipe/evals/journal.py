@@ -3,19 +3,23 @@
 import json
 from collections import Counter
 from contextlib import suppress
-from dataclasses import asdict, replace
 from pathlib import Path
 
-from fusion_pipe.answer import memory
-from fusion_pipe.base import files
-from fusion_pipe.calling.calls import Call, Pool, Reply
+import msgspec
+from msgspec.structs import replace
+
+from fusion_pipe import rounds
+from fusion_pipe.answer.memory import MemoryStore
+from fusion_pipe.config import Config
+from fusion_pipe.endings import without_thoughts
 from fusion_pipe.evals.datasets import Item
-from fusion_pipe.settings.config import Config
+from fusion_pipe.model import Pool, Reply, Round, Seat
+from fusion_pipe.util import files
 
 NAME = "calls.jsonl"
-# The model's own doing. Trying those again until they pass would flatter it.
-FINAL = (None, "truncated", "empty", "narration")
-_KEPT = ("text", "reason", "detail", "model", "tokens", "cost", "seconds")
+# These are the model's own doing. Trying such a call again until it passes would flatter the model.
+FINAL = (None, "truncated", "empty", "narration", "no_ending")
+_KEPT = ("text", "reason", "detail", "verdict", "tokens", "cost", "seconds")
 
 
 class Journal:
@@ -24,33 +28,41 @@ class Journal:
         with suppress(FileNotFoundError), open(self.path, "rb") as file:
             for line in file:
                 with suppress(ValueError, LookupError, TypeError):  # a line that a kill cut short
-                    if (entry := json.loads(line))["reason"] in FINAL:
-                        self.replies[entry["key"]] = Reply(**{key: entry[key] for key in _KEPT}, called=False)
+                    entry = json.loads(line)
+                    if entry["reason"] in FINAL:
+                        reply = msgspec.convert(entry | {"observed_model": entry["model"], "called": False}, Reply)
+                        self.replies[entry["key"]] = replace(reply, text=without_thoughts(reply.text))
                         self.saved[entry["item"]] += 1
 
-    def add(self, key: str, item: str, call: Call, reply: Reply) -> None:
-        facts = {key: getattr(reply, key) for key in _KEPT}
-        entry = {"key": key, "item": item, "role": call.role, "participant": call.participant.name, **facts}
+    def add(self, key: str, item: Item, round_: Round, seat: Seat, reply: Reply) -> None:
+        entry = {"key": key, "item": item.id, "role": round_.role.name, "participant": seat.participant.name}
+        outcome = msgspec.to_builtins({name: getattr(reply, name) for name in _KEPT} | {"model": reply.observed_model})
         with open(self.path, "a+b") as file:
             file.seek(max(0, file.tell() - 1))
-            file.write(b"\n" * (file.read(1) not in (b"", b"\n")) + json.dumps(entry).encode() + b"\n")
+            if file.read(1) not in (b"", b"\n"):
+                file.write(b"\n")
+            file.write(json.dumps(entry | outcome).encode() + b"\n")
         self.made += 1
-        self.replies[key] = Reply(**facts, called=False)  # a failure too: this run has had its try
+        # A failure is kept too, since this command has had its try.
+        self.replies[key] = replace(reply, called=False, stdout="", stderr="")
 
 
-class Desk(memory.Desk):
-    """For one item. Its systems share their calls."""
+class JournalStore(MemoryStore):
+    """For one item, whose systems share their calls."""
 
     def __init__(self, config: Config, pool: Pool, journal: Journal, item: Item, seed: int) -> None:
         super().__init__(config, pool)
         self.journal, self.item, self.seed = journal, item, seed
 
-    async def run(self, call: Call) -> Reply:
-        # Not by the id, which may be a line number.
-        who = asdict(replace(call.participant, timeout=None))
-        key = files.digest([self.item.repeat, who, call.role, call.prompt, call.web_search])[:32]
-        if known := self.journal.replies.get(key):
-            return replace(known)
-        reply = await super().run(call)
-        self.journal.add(key, self.item.id, call, reply)
-        return reply
+    def lookup(self, round_: Round, seat: Seat) -> Reply | None:
+        return self.journal.replies.get(self._key(round_, seat))
+
+    async def finished(self, round_: Round, seat: Seat, reply: Reply) -> None:
+        await super().finished(round_, seat, reply)
+        self.journal.add(self._key(round_, seat), self.item, round_, seat, reply)
+
+    def _key(self, round_: Round, seat: Seat) -> str:
+        """Not by the item's id, which may be a line number."""
+        searches = rounds.call_for(seat.participant, "", round_, self.config, self.pool).web_search
+        who = replace(seat.participant, timeout=None)
+        return files.digest([self.item.repeat, who, round_.role.name, seat.prompt, searches])[:32]

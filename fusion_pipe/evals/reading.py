@@ -65,21 +65,29 @@ def _stressed(line: str) -> re.Match[str] | None:
 
 def letter(text: str) -> str | None:
     text = _DENIED.sub("", re.sub(r"[*_`$]|\\text\w*", "", text[-_TAIL:])).strip()
-    lines = [line for line in text.splitlines() if line.strip()] or [""]
     for said in _statements(text):
         if found := re.fullmatch(r"\W*([a-j])()\W*", said) or _LETTER.search(said):
             either = re.match(r" (?:or|and) \(?(?:[A-HJ]\b|I\W*$)", said[found.end() :])  # naming two is no choice
             return None if either else (found[1] or found[2]).upper()
+    return _unannounced_letter(text)
+
+
+def _unannounced_letter(text: str) -> str | None:
+    lines = [line for line in text.splitlines() if line.strip()] or [""]
     if alone := re.fullmatch(r"\W*([A-Ja-j])\W*", lines[-1]) or re.fullmatch(r"\W*([A-Ja-j])\W*", lines[0]):
         return alone[1].upper()
     marked = re.findall(r"(?m)^\W*([A-J])[).:]", text)
     if marked and re.match(r"\W*[A-J][).:].*\n\n(?!\W*[A-J][).:])", text):  # a choice, and then the reasons
         return str(marked[0])
-    for letters in (marked, *([a or b for a, b in _LETTER.findall(part)] for part in (text, lines[-1]))):
-        if len(distinct := {found.upper() for found in letters}) == 1 and len(marked) < 2:
-            return str(distinct.pop())
-    last = _LETTER.findall(lines[-1]) if not re.match(r"\W*[A-J][).:]", lines[-1]) else []
-    return str("".join(last[0]).upper()) if len(set(last)) == 1 else None
+    for letters in (marked, _letters(text), _letters(lines[-1])):
+        if len(set(letters)) == 1 and len(marked) < 2:
+            return str(letters[0])
+    last = [] if re.match(r"\W*[A-J][).:]", lines[-1]) else _letters(lines[-1])
+    return last[0] if len(set(last)) == 1 else None
+
+
+def _letters(text: str) -> list[str]:
+    return [(bracketed or bare).upper() for bracketed, bare in _LETTER.findall(text)]
 
 
 def phrase(text: str) -> str:

@@ -2,17 +2,17 @@
 
 from collections import Counter
 
-from fusion_pipe.base.files import Json
-from fusion_pipe.base.text import columns, listed, one_line
+from fusion_pipe import html
 from fusion_pipe.evals import stats
 from fusion_pipe.evals.datasets import Item
 from fusion_pipe.evals.journal import FINAL
 from fusion_pipe.evals.systems import Score
-from fusion_pipe.reports import pages
-from fusion_pipe.store import budget
+from fusion_pipe.run import budget
+from fusion_pipe.util.files import Json
+from fusion_pipe.util.text import columns, listed, one_line
 
 _WORTHWHILE = 0.05  # a gain smaller than this, either way, is called no difference
-_OUTAGES = 0.1  # the share of items that may fail so
+_OUTAGES = 0.1  # with a larger share of items lost to failed calls, there is no verdict
 _FEW = 100  # items; below this a bootstrap interval is too narrow to rule anything out
 
 
@@ -62,7 +62,7 @@ def _spoiled(systems: Json) -> str | None:
     """A spent quota or a bad key says nothing about a model."""
     for name, system in systems.items():
         if (outages := sum(n for why, n in system["failed"].items() if why not in FINAL)) > system["total"] * _OUTAGES:
-            return f"No verdict: {name} lost {outages} items to failed calls. Mend that, and repeat the command."
+            return f"No verdict: {name} lost {outages} items to failed calls. Fix that, and repeat the command."
     return None
 
 
@@ -114,4 +114,4 @@ def chart(report: Json) -> str:
         points.append({"name": one_line(name, 60), "x": x / most + 0.03 * drawn[x, system["accuracy"]], **system})
         drawn[x, system["accuracy"]] += 1
     axis = f"Dollars for {report['items']} items" if priced else "Seconds an item (costs are unknown, or zero)"
-    return pages.render("chart.svg", points=points, axis=axis, most=most)
+    return html.render("chart.svg", points=points, axis=axis, most=most)

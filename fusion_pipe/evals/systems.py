@@ -4,16 +4,17 @@ import random
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from fusion_pipe import rounds
 from fusion_pipe.answer import fusing
-from fusion_pipe.answer.fusing import Desk
 from fusion_pipe.answer.panel import Panel
 from fusion_pipe.answer.question import Question
 from fusion_pipe.answer.results import Answer, Fusion
-from fusion_pipe.calling.calls import Participant
+from fusion_pipe.config import roster
 from fusion_pipe.evals import graders
 from fusion_pipe.evals.datasets import Item
 from fusion_pipe.evals.journal import FINAL
-from fusion_pipe.settings import roster
+from fusion_pipe.model import Participant
+from fusion_pipe.rounds import CallStore
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,25 +44,25 @@ def calls_needed(panel: Panel, item: Item, samples: int | None) -> int:
     return answers + (samples or 0) + graded
 
 
-async def usual(item: Item, panel: Panel, desk: Desk, grading: graders.Graders) -> dict[str, Score]:
+async def usual(item: Item, panel: Panel, store: CallStore, grading: graders.Graders) -> dict[str, Score]:
     question = Question(item.prompt)
-    fusion = await fusing.fuse(question, panel, desk)
-    [reply] = await desk.play(fusing.asking(question, replace(panel, members=[panel.judge]), desk.reads))
+    fusion = await fusing.fuse(question, panel, store)
+    [reply] = await rounds.play(fusing.asking(question, replace(panel, members=[panel.judge]), reads=False), store)
     entries = {
         fusion_name(panel): _fused(fusion),
         **{f"single:{member.participant}": _alone(member) for member in fusion.members},
         f"judge_alone:{panel.judge.name}": _alone(Answer.of(panel.judge, reply)),
-        f"vote:{panel.name or 'roster'}": _voted(item, fusion.members, desk.seed),
+        f"vote:{panel.name or 'roster'}": _voted(item, fusion.members, store.seed),
     }
-    return await _scored(item, entries, desk, grading)
+    return await _scored(item, entries, store, grading)
 
 
 async def resampled(
-    item: Item, panel: Panel, desk: Desk, grading: graders.Graders, best: Participant, samples: int
+    item: Item, panel: Panel, store: CallStore, grading: graders.Graders, best: Participant, samples: int
 ) -> dict[str, Score]:
     """The same pipe with one model in every seat: is any gain due to the mix, or only to asking more often?"""
-    fusion = await fusing.fuse(Question(item.prompt), replace(panel, members=roster.sampled([best], samples)), desk)
-    return await _scored(item, {f"self_fusion:{best.name}x{samples}": _fused(fusion)}, desk, grading)
+    fusion = await fusing.fuse(Question(item.prompt), replace(panel, members=roster.sampled([best], samples)), store)
+    return await _scored(item, {f"self_fusion:{best.name}x{samples}": _fused(fusion)}, store, grading)
 
 
 def _alone(answer: Answer) -> _Entry:
@@ -85,9 +86,11 @@ def _voted(item: Item, members: list[Answer], seed: int) -> _Entry:
     return _Entry(None, members[0].reason, members) if winner is None else _Entry(texts[winner], None, members)
 
 
-async def _scored(item: Item, entries: dict[str, _Entry], desk: Desk, grading: graders.Graders) -> dict[str, Score]:
+async def _scored(
+    item: Item, entries: dict[str, _Entry], store: CallStore, grading: graders.Graders
+) -> dict[str, Score]:
     texts = dict.fromkeys(entry.text for entry in entries.values() if entry.text is not None)
-    grades: dict[str | None, bool | None] = {text: await grading.grade(item, text, desk) for text in texts}
+    grades: dict[str | None, bool | None] = {text: await grading.grade(item, text, store) for text in texts}
     scores = {}
     for name, entry in entries.items():
         costs = [answer.cost for answer in (*entry.members, entry.judge) if answer]

@@ -12,10 +12,10 @@ from urllib.request import getproxies_environment, proxy_bypass
 import aiohttp
 import anyio
 
-from fusion_pipe.base.files import Json
-from fusion_pipe.calling.calls import MAX_OUTPUT, Call, Reply
-from fusion_pipe.calling.failures import classify
-from fusion_pipe.providers import basics
+from fusion_pipe.model import Call, Reply, Tokens, ToolCall
+from fusion_pipe.providers import MAX_OUTPUT, common
+from fusion_pipe.providers.failures import classify
+from fusion_pipe.util.files import Json
 
 _STATUSES = {401: "auth", 402: "quota", 404: "unknown_model", 408: "server", 413: "too_large", 429: "rate_limit"}
 _USAGE_WAIT = 2
@@ -33,16 +33,12 @@ async def session(call: Call) -> aiohttp.ClientSession:
 
 
 async def complete(call: Call, reply: Reply, base: str, key: str | None, extra: Json) -> None:
-    participant, parts = call.participant, urlsplit(base)
-    body: Json = {"model": participant.model, "messages": [{"role": "user", "content": call.prompt}], "stream": True}
-    body |= {"stream_options": {"include_usage": True}} | extra | (call.chat or {})
-    body["tools"] = [*(extra.get("tools") or []), *(call.chat or {}).get("tools", [])] or None
+    parts = urlsplit(base)
+    url = parts._replace(path=parts.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions").geturl()
     try:
         async with (await session(call)).post(
-            parts._replace(
-                path=parts.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
-            ).geturl(),
-            json={name: value for name, value in body.items() if value is not None},
+            url,
+            json=_body(call, extra),
             headers={"Authorization": f"Bearer {key.strip()}"} if key else {},
             proxy=_proxy(base),
             allow_redirects=False,  # the key and the prompt go to this endpoint and no other
@@ -55,8 +51,16 @@ async def complete(call: Call, reply: Reply, base: str, key: str | None, extra: 
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         reply.failed("failed", f"the reply is not a chat completion ({error!r}); check the URL")
     # Half an answer was paid for, so only the user asks for it again.
-    reply.retry = reply.reason in ("rate_limit", "server") and not reply.text
-    basics.check_model(reply, participant)
+    is_passing = reply.reason in ("rate_limit", "server") and not reply.text
+    reply.retry_after = (reply.retry_after or 0) if is_passing else None
+    common.check_model(reply, call.participant)
+
+
+def _body(call: Call, extra: Json) -> Json:
+    chat = call.chat or {"messages": [{"role": "user", "content": call.prompt}]}
+    body = {"model": call.participant.model, "stream": True, "stream_options": {"include_usage": True}} | extra | chat
+    body["tools"] = [*(extra.get("tools") or []), *chat.get("tools", [])] or None
+    return {name: value for name, value in body.items() if value is not None}
 
 
 def _proxy(url: str) -> str | None:
@@ -75,11 +79,13 @@ async def _refused(response: aiohttp.ClientResponse, reply: Reply) -> None:
     _fail(reply, said.get("error") or said.get("detail") or said if isinstance(said, dict) else said, response.status)
     if wait := response.headers.get("Retry-After"):
         try:
-            reply.wait = float(wait) if wait[0].isdigit() else parsedate_to_datetime(wait).timestamp() - time.time()
+            reply.retry_after = (
+                float(wait) if wait[0].isdigit() else parsedate_to_datetime(wait).timestamp() - time.time()
+            )
         except ValueError:
             return
-        if reply.wait > _LONGEST_WAIT and reply.reason in ("rate_limit", "server"):
-            reply.failed("quota", f"told to wait {reply.wait:.0f} s: {reply.detail}")
+        if reply.retry_after > _LONGEST_WAIT and reply.reason in ("rate_limit", "server"):
+            reply.failed("quota", f"told to wait {reply.retry_after:.0f} s: {reply.detail}")
 
 
 def _fail(reply: Reply, error: object, status: int | None) -> None:
@@ -96,38 +102,64 @@ def _fail(reply: Reply, error: object, status: int | None) -> None:
     reply.failed("quota" if spent else reason, f"{status or 'error'}: {message}")
 
 
+class _Completion:
+    """The parts of an answer, as its events bring them."""
+
+    def __init__(self) -> None:
+        self.pieces: list[str] = []
+        self.tool_parts: list[Json] = []
+        self.sources: dict[str, None] = {}
+        self.finish: str | None = None
+
+    def add(self, choice: Json) -> None:
+        message = choice.get("delta") or choice.get("message") or {}
+        self.pieces.append(_text(message.get("content")))
+        self.tool_parts += message.get("tool_calls") or []
+        cited = (note["url_citation"] for note in message.get("annotations") or [] if "url_citation" in note)
+        self.sources |= {source["url"]: None for source in cited}
+        self.finish = self.finish or choice.get("finish_reason") or ("stop" if "message" in choice else None)
+
+    def text(self) -> str:
+        text = "".join(self.pieces)
+        if text and self.sources:
+            text += "\n\nSources:\n" + "".join(f"- {url}\n" for url in self.sources)
+        return text
+
+
 async def _read(response: aiohttp.ClientResponse, reply: Reply, call: Call) -> None:
-    pieces, sources, finish, actions = [], dict[str, None](), None, list[Json]()
-    # Once the answer is whole only its usage is to come, which is not worth a long wait or a failure.
-    with anyio.CancelScope() as rest:
-        try:
-            async for event in _events(response, reply):
-                choice = (event.get("choices") or [{}])[0]
-                if error := event.get("error") or choice.get("error") or (event.get("object") == "error" and event):
-                    return _fail(reply, error, None)
-                reply.model = str(event.get("model") or "") or reply.model
-                _count(event.get("usage") or {}, reply)
-                message = choice.get("delta") or choice.get("message") or {}
-                pieces.append(_text(message.get("content")))
-                if call.on_text:
-                    call.on_text(pieces[-1])
-                actions += message.get("tool_calls") or []
-                cited = (note["url_citation"] for note in message.get("annotations") or [] if "url_citation" in note)
-                sources |= {source["url"]: None for source in cited}
-                if not finish and (finish := choice.get("finish_reason") or ("stop" if "message" in choice else None)):
-                    rest.deadline = anyio.current_time() + _USAGE_WAIT
-        except aiohttp.ClientError:
-            if not finish:
-                raise
-        finally:
-            reply.text = "".join(pieces)
-            reply.text += "\n\nSources:\n" + "".join(f"- {url}\n" for url in sources) if sources and reply.text else ""
-    reply.action = _first_action(actions) if "tools" in (call.chat or {}) else None
-    if finish not in ("stop", "eos", "end_turn", *["tool_calls"] * bool(reply.action)) and not reply.reason:
+    completion = _Completion()
+    try:
+        await _read_events(response, reply, call, completion)
+    except aiohttp.ClientError:
+        if not completion.finish:
+            raise
+    finally:
+        reply.text = completion.text()
+    if "tools" in (call.chat or {}):
+        reply.tool_call = _first_tool_call(completion.tool_parts)
+    finish = completion.finish
+    is_whole = finish in ("stop", "eos", "end_turn") or (finish == "tool_calls" and reply.tool_call)
+    if not is_whole and not reply.reason:
         reply.failed("truncated" if finish in (None, "length") else "failed", f"the finish reason is {finish}")
 
 
-def _first_action(parts: list[Json]) -> Json | None:
+async def _read_events(response: aiohttp.ClientResponse, reply: Reply, call: Call, completion: _Completion) -> None:
+    # Once the answer is whole only its usage is to come, which is not worth a long wait or a failure.
+    with anyio.CancelScope() as rest:
+        async for event in _events(response, reply):
+            choice = (event.get("choices") or [{}])[0]
+            if error := event.get("error") or choice.get("error") or (event.get("object") == "error" and event):
+                return _fail(reply, error, None)
+            reply.observed_model = str(event.get("model") or "") or reply.observed_model
+            _count(event.get("usage") or {}, reply)
+            completion.add(choice)
+            if call.stream:
+                call.stream.feed(completion.pieces[-1])
+            if completion.finish and rest.deadline == math.inf:
+                rest.deadline = anyio.current_time() + _USAGE_WAIT
+
+
+def _first_tool_call(parts: list[Json]) -> ToolCall | None:
     """A stream gives a tool call in parts. Some servers number every call 0, and only a new id starts the next."""
     own: list[Json] = []
     for part in parts:
@@ -137,7 +169,7 @@ def _first_action(parts: list[Json]) -> Json | None:
             own.append(part.get("function") or {})
     given = [function.get("arguments") or "" for function in own]
     arguments = "".join(piece if isinstance(piece, str) else json.dumps(piece) for piece in given)
-    return {"name": own[0].get("name"), "arguments": arguments or "{}"} if own else None
+    return ToolCall(str(own[0].get("name")), arguments or "{}") if own else None
 
 
 def _count(usage: Json, reply: Reply) -> None:
@@ -147,29 +179,40 @@ def _count(usage: Json, reply: Reply) -> None:
     if isinstance(cost, int | float) and 0 <= cost < math.inf:
         reply.cost = cost
     if isinstance(read, int) and isinstance(written, int):
-        reply.tokens = {"input": read, "output": written}
+        reply.tokens = Tokens(read, written)
 
 
 async def _events(response: aiohttp.ClientResponse, reply: Reply) -> AsyncIterator[Json]:
     """Server-sent events, or the one JSON object of a server that does not stream."""
-    streamed, pending, size, is_error = response.content_type == "text/event-stream", bytearray(), 0, False
-    while chunk := await response.content.readany() or (b"\n" if streamed and pending else b""):
-        if (size := size + len(chunk)) > MAX_OUTPUT:
+    if response.content_type != "text/event-stream":
+        reply.stdout = "\n".join([line async for line in _lines(response, reply)])
+        if not reply.reason:
+            yield json.loads(reply.stdout)
+        return
+    is_error = False
+    async for line in _lines(response, reply):
+        field, _, value = line.partition(":")
+        if field == "event":
+            is_error = value.strip() == "error"
+        elif field == "data" and value.strip() == "[DONE]":
+            return
+        elif field == "data" and value.strip():
+            yield {"error": value} if is_error else json.loads(value)
+
+
+async def _lines(response: aiohttp.ClientResponse, reply: Reply) -> AsyncIterator[str]:
+    pending, size = bytearray(), 0
+    while chunk := await response.content.readany():
+        size += len(chunk)
+        if size > MAX_OUTPUT:
             reply.failed("output_limit", f"over {MAX_OUTPUT:,} bytes of output")
             return
         pending += chunk
-        if not streamed or b"\n" not in chunk:
-            continue
-        *lines, pending = pending.split(b"\n")
-        for field, _, value in (line.decode(errors="replace").partition(":") for line in lines):
-            is_error = value.strip() == "error" if field == "event" else is_error
-            if field == "data" and value.strip() == "[DONE]":
-                return
-            if field == "data" and value.strip():
-                yield {"error": value} if is_error else json.loads(value)
-    if not streamed:
-        reply.stdout = pending.decode(errors="replace")
-        yield json.loads(reply.stdout)
+        if b"\n" in chunk:
+            *lines, pending = pending.split(b"\n")
+            for line in lines:
+                yield line.decode(errors="replace")
+    yield pending.decode(errors="replace")
 
 
 def _text(content: str | list[Json] | None) -> str:

@@ -6,22 +6,27 @@ import re
 import shutil
 import sys
 from functools import cache
+from pathlib import Path
 
-from fusion_pipe.base import files
-from fusion_pipe.base.files import Json
-from fusion_pipe.base.redact import CREDENTIAL_VARIABLE
-from fusion_pipe.base.text import note
-from fusion_pipe.calling.calls import Call, Launch, Reply
-from fusion_pipe.providers import Cli, Provider, basics, claude_events, sandbox
+from fusion_pipe import sandbox
+from fusion_pipe.model import Call, Participant, Reply, Tokens
+from fusion_pipe.providers import Cli, Launch, Output, Provider, common
+from fusion_pipe.providers.failures import classify
+from fusion_pipe.sandbox import agents
+from fusion_pipe.util import files
+from fusion_pipe.util.files import Json
+from fusion_pipe.util.redact import CREDENTIAL_VARIABLE
+from fusion_pipe.util.text import note
 
 # --restricted drops all settings. These are the user's login and model, so they are passed again.
 _HELPERS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh")
 _CARRIED = ("effortLevel", "alwaysThinkingEnabled", "modelOverrides", "forceLoginMethod", "forceLoginOrgUUID")
+_ERRORS = {"authentication_failed": "auth", "billing_error": "quota", "max_output_tokens": "truncated"}
 
 
 @cache
 def _settings() -> Json:
-    return basics.settings(files.user_dir("CLAUDE_CONFIG_DIR", ".claude") / "settings.json", json.loads)
+    return common.settings(files.user_dir("CLAUDE_CONFIG_DIR", ".claude") / "settings.json", json.loads)
 
 
 def _user_env() -> dict[str, str]:
@@ -35,25 +40,25 @@ def _default_model() -> str | None:
 
 
 def _account() -> str | None:
-    if (said := basics.ask("claude", "auth", "status")) is None:
+    if (said := common.ask("claude", "auth", "status")) is None:
         return None
     if "ANTHROPIC_API_KEY" in _user_env():
         return "the key in ANTHROPIC_API_KEY, which beats a subscription"
     facts = dict(re.findall(r'"(\w+)": "([^"]*)"', said))
-    return (
-        f"your {facts['subscriptionType']} subscription"
-        if "subscriptionType" in facts
-        else facts.get("authMethod", "your login")
-    )
+    if "subscriptionType" in facts:
+        return f"your {facts['subscriptionType']} subscription"
+    return str(facts.get("authMethod", "your login"))
 
 
 def _sandbox_problem() -> str | None:
-    return None if sys.platform != "linux" else sandbox.problem() if shutil.which("socat") else "socat was not found"
+    if sys.platform != "linux":
+        return None
+    return sandbox.problem() if shutil.which("socat") else "socat was not found"
 
 
-def _refusal(call: Call) -> Reply | None:
+def _why_unavailable(call: Call) -> Reply | None:
     _warn_of_billing()
-    return Reply(reason="sandbox", detail=_sandbox_problem()) if call.write and _sandbox_problem() else None
+    return Reply(reason="sandbox", detail=_sandbox_problem()) if call.role.writes and _sandbox_problem() else None
 
 
 @cache
@@ -75,23 +80,12 @@ def _launch(call: Call) -> Launch:
     }
     argv = ["claude", "-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"]
     argv += ["--restricted", "--safe-mode", "--strict-mcp-config", "--disable-slash-commands"]
-    if call.write:
+    if call.role.writes:
         argv += ["--tools", "Read,Grep,Glob,Edit,Write,Bash", "--permission-mode", "acceptEdits"]
         env["CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"] = "0"  # despite its name, it lets the sandbox write almost anywhere
-        secrets = sorted(filter(CREDENTIAL_VARIABLE.search, {*env, *os.environ}))
-        # Bash is allowed here and not by a flag: Claude skips settings that it finds invalid, sandbox and all.
-        settings["permissions"] = {"allow": ["Bash"]}
-        settings["sandbox"] = {
-            "enabled": True,
-            "failIfUnavailable": True,
-            "allowUnsandboxedCommands": False,
-            "filesystem": {"denyRead": [str(path) for path in sandbox.denied(call)]},
-            "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in secrets if name.isidentifier()]},
-        }
+        settings |= _spike_settings(call, env)
     else:
-        tools = ["Read", "Grep", "Glob"] * call.reads + ["WebSearch"] * call.web_search
-        argv += ["--tools", ",".join(tools), "--permission-mode", "dontAsk"]
-        argv += ["--allowedTools", "WebSearch"] * call.web_search + ["--include-partial-messages"] * bool(call.on_text)
+        argv += _read_only_flags(call)
     if participant.max_tokens:
         env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(participant.max_tokens)
     if settings:
@@ -104,17 +98,136 @@ def _launch(call: Call) -> Launch:
         env["CLAUDE_CODE_EFFORT_LEVEL"] = participant.effort  # an inherited one would beat the flag
     cloud = any(name.startswith("CLAUDE_CODE_USE_") for name in (*env, *os.environ))
     keys = ".*" if helpers else r"CLAUDE_CODE_\w+" + (r"|(AWS|GOOGLE|AZURE)_\w+" if cloud else "")
-    return Launch(argv, env, keys, wrap=basics.not_a_command)
+    return Launch(argv, env, keys, wrap=common.not_a_command)
+
+
+def _read_only_flags(call: Call) -> list[str]:
+    tools, flags = ["Read", "Grep", "Glob"] if call.reads else [], ["--permission-mode", "dontAsk"]
+    if call.web_search:
+        tools.append("WebSearch")
+        flags += ["--allowedTools", "WebSearch"]
+    if call.stream:
+        flags.append("--include-partial-messages")
+    return ["--tools", ",".join(tools), *flags]
+
+
+def _spike_settings(call: Call, env: dict[str, str]) -> Json:
+    secrets = sorted(name for name in {*env, *os.environ} if CREDENTIAL_VARIABLE.search(name) and name.isidentifier())
+    denied = {Path.home().resolve(), *agents.private(call), *agents.logins()}
+    denied = {path for path in denied if denied.isdisjoint(path.parents)}  # it cannot mount one inside another
+    allowed = [path for path in agents.readable(call, "claude") if not denied.isdisjoint(path.parents)]
+    return {
+        # Bash is allowed here and not by a flag: Claude skips settings that it finds invalid, sandbox and all.
+        "permissions": {"allow": ["Bash"]},
+        "sandbox": {
+            "enabled": True,
+            "failIfUnavailable": True,
+            "allowUnsandboxedCommands": False,
+            "filesystem": {
+                "denyRead": sorted(map(str, denied)),
+                "allowRead": [str(path) for path in (*allowed, call.workspace.copy)],
+            },
+            "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in secrets]},
+        },
+    }
+
+
+def read(output: Output, participant: Participant) -> Reply | None:
+    reply, has_spoken, is_continued = Reply(), False, False
+    for event in output.events("system", "user", "assistant", "result"):
+        kind = event.get("subtype") if event["type"] == "system" else event["type"]
+        if kind == "api_retry" and (reason := _hopeless(event, has_spoken)):
+            return reply.failed(reason, f"{event.get('error_status') or 'no reply'}: {event.get('error')}")
+        if kind == "model_fallback":
+            return reply.failed("model_fallback", f"{event['original_model']} -> {event['fallback_model']}")
+        if kind == "result":
+            return _finish(reply, event, output, is_continued, participant)
+        if kind == "user":
+            # After the output limit, Claude asks for the rest, and `result` holds only the last piece.
+            is_continued = bool(event.get("isSynthetic")) and "token limit" in json.dumps(event)
+            reply.text = reply.text if is_continued else ""
+        elif kind == "assistant":
+            has_spoken |= _add_message(reply, event["message"])
+    return None if output.exit is None else reply.failed("failed")
+
+
+def _add_message(reply: Reply, message: Json) -> bool:
+    """Returns whether a model wrote it. Claude Code makes up messages of its own for errors."""
+    if message.get("model") == "<synthetic>":
+        return False
+    reply.observed_model = _known(message.get("model"))
+    reply.text += "".join(part.get("text", "") for part in message["content"])
+    return True
+
+
+def _so_far(output: Output, call: Call) -> str:
+    pieces: list[str] = []
+    for event in (wrapped["event"] for wrapped in output.events("stream_event")):
+        pieces = [] if event.get("type") == "message_start" else pieces
+        pieces.append(event.get("delta", {}).get("text", ""))
+    return common.unless_narration("".join(pieces), call)
+
+
+def _known(model: str | None) -> str | None:
+    return None if model == "unknown" else model
+
+
+def _hopeless(retry: Json, has_spoken: bool) -> str | None:
+    """One retry is allowed for a login that refreshes itself, and all of them for a network that worked before."""
+    if retry.get("error_status") in (401, 403) and retry.get("attempt", 2) >= 2:
+        return "auth"
+    if retry.get("error_status") is None and retry.get("attempt", 0) >= 3 and not has_spoken:
+        return "connection"
+    return "quota" if retry.get("error") == "billing_error" or retry.get("retry_delay_ms", 0) > 120_000 else None
+
+
+def _finish(reply: Reply, result: Json, output: Output, is_continued: bool, participant: Participant) -> Reply:
+    said = result.get("result") or " ".join(result.get("errors") or [])
+    _add_usage(reply, result)
+    if result.get("is_error") or result.get("subtype", "success") != "success":
+        return reply.failed(_reported_reason(output) or classify(said), said)
+    reply.text = reply.text if is_continued else said
+    if result.get("num_turns") == 0:
+        return reply.failed("swallowed_prompt", said)
+    if result.get("stop_reason") in ("max_tokens", "model_context_window_exceeded"):
+        return reply.failed("truncated", result["stop_reason"])
+    if result.get("stop_reason") == "refusal":
+        return reply.failed("failed", "the model refused")
+    asked = _resolved_alias(participant.model, output)
+    return reply if "arn:" in (asked or "") else common.check_model(reply, participant, asked)
+
+
+def _add_usage(reply: Reply, result: Json) -> None:
+    reply.observed_model = reply.observed_model or next(iter(result.get("modelUsage") or {}), None)
+    if usage := result.get("usage"):
+        cached = usage.get("cache_read_input_tokens", 0) + usage.get("cache_creation_input_tokens", 0)
+        reply.tokens = Tokens(usage.get("input_tokens", 0) + cached, usage.get("output_tokens", 0))
+    reply.cost = result.get("total_cost_usd") or None  # 0 stands for a price that it does not know
+
+
+def _reported_reason(output: Output) -> str | None:
+    if any(event["rate_limit_info"].get("status") == "rejected" for event in output.events("rate_limit_event")):
+        return "quota"
+    reasons = [_ERRORS[event["error"]] for event in output.events("assistant") if event.get("error") in _ERRORS]
+    return reasons[-1] if reasons else None
+
+
+def _resolved_alias(model: str | None, output: Output) -> str | None:
+    """A name with no version, or none at all, stands for the model that the first event names."""
+    if re.search(r"\d", model or ""):
+        return model
+    started = [_known(event.get("model")) for event in output.events("system") if event.get("subtype") == "init"]
+    return next(filter(None, started), model)
 
 
 PROVIDER = Provider(
     _launch,
-    claude_events.read,
-    claude_events.so_far,
+    read,
+    _so_far,
     cli=Cli(
         "claude", "2.1.358", "npm install -g @anthropic-ai/claude-code", "claude auth login", _account, _sandbox_problem
     ),
-    refusal=_refusal,
+    why_unavailable=_why_unavailable,
     family="anthropic",
     default_model=_default_model,
     efforts=("low", "medium", "high", "xhigh", "max"),

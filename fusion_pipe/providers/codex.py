@@ -6,12 +6,12 @@ import re
 import tomllib
 from functools import cache
 
-from fusion_pipe.base import files
-from fusion_pipe.base.files import Json
-from fusion_pipe.calling import models
-from fusion_pipe.calling.calls import Call, Launch, Output, Participant, Reply
-from fusion_pipe.calling.failures import classify
-from fusion_pipe.providers import EFFORTS, Cli, Provider, basics, sandbox
+from fusion_pipe.model import Call, Participant, Reply, Tokens
+from fusion_pipe.providers import EFFORTS, Cli, Launch, Output, Provider, common, names
+from fusion_pipe.providers.failures import classify
+from fusion_pipe.sandbox import agents
+from fusion_pipe.util import files
+from fusion_pipe.util.files import Json
 
 # --ignore-user-config drops all settings. These are the user's login and model, so they are passed again.
 _CARRIED = (
@@ -43,7 +43,7 @@ _REROUTE = re.compile(r"model rerouted: (\S+) -> (\S+)")
 
 @cache
 def _settings() -> Json:
-    user = basics.settings(files.user_dir("CODEX_HOME", ".codex") / "config.toml", tomllib.loads)
+    user = common.settings(files.user_dir("CODEX_HOME", ".codex") / "config.toml", tomllib.loads)
     return {**user, **user.get("profiles", {}).get(user.get("profile"), {})}
 
 
@@ -56,37 +56,53 @@ def _account() -> str | None:
         return f"your provider '{chosen}'"
     if os.environ.get("CODEX_API_KEY"):
         return "the key in CODEX_API_KEY, which beats a subscription"
-    said = basics.ask("codex", "login", "status")
+    said = common.ask("codex", "login", "status")
     return None if said is None else "your ChatGPT subscription" if "ChatGPT" in said else "your stored API key"
 
 
 def _sandbox_problem() -> str | None:
-    return "`codex sandbox -- true` fails" if basics.ask("codex", "sandbox", "--", "true") is None else None
+    return "`codex sandbox -- true` fails" if common.ask("codex", "sandbox", "--", "true") is None else None
 
 
-def _launch(call: Call) -> Launch:
-    user, participant = _settings(), call.participant
+def _login() -> tuple[Json, dict[str, str], str]:
+    """The user's settings and variables that log in, and a pattern for the further keys that Codex may inherit."""
+    user = _settings()
     config = {key: user[key] for key in _CARRIED if key in user}
     env = {name: os.environ[name] for name in ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN") if name in os.environ}
-    env["RUST_LOG"] = "error,codex_core::responses_retry=warn"  # only the log says how long a retry will wait
     keys = r"(OPENAI|CODEX)_\w+" + (r"|AWS_\w+" if "bedrock" in user.get("model_provider", "") else "")
     if entry := user.get("model_providers", {}).get(user.get("model_provider")):
         config["model_providers"] = {user["model_provider"]: _without_secrets(entry, env)}
         keys = ".*" if "auth" in entry else keys
+    return config, env, keys
+
+
+def _launch(call: Call) -> Launch:
+    participant = call.participant
+    config, env, keys = _login()
+    env["RUST_LOG"] = "error,codex_core::responses_retry=warn"  # only the log says how long a retry will wait
     if participant.effort:
         config["model_reasoning_effort"] = participant.effort
-    access = {":root": "read"} | {str(path): "deny" for path in sandbox.denied(call)}
-    if call.write:
-        env["TMPDIR"] = str(sandbox.scratch(call))
-        access |= {str(call.repo): "write", env["TMPDIR"]: "write"}
+    if call.role.writes:
+        env["TMPDIR"] = str(agents.scratch(call))
     config |= _LOCKED_DOWN | {
-        "permissions.fusion.filesystem": access,
+        "permissions.fusion.filesystem": _access(call),
         "web_search": "live" if call.web_search else "disabled",
     }
     argv = ["codex", "exec", "--json", "--ephemeral", "--ignore-user-config", "--ignore-rules", "--skip-git-repo-check"]
     argv += [word for key, value in config.items() for word in ("-c", f"{key}={_toml(value)}")]
-    argv += [word for feature in _DISABLED + _FILE_TOOLS * (not call.reads) for word in ("--disable", feature)]
+    disabled = _DISABLED if call.reads else _DISABLED + _FILE_TOOLS
+    argv += [word for feature in disabled for word in ("--disable", feature)]
     return Launch([*argv, *(["-m", participant.model] if participant.model else []), "-"], env, keys)
+
+
+def _access(call: Call) -> dict[str, str]:
+    """A list of what may be read. Denying the home folder would not do: Codex then hides the copy inside it too."""
+    access = dict.fromkeys([":minimal", *map(str, agents.readable(call, "codex")), str(call.workspace.copy)], "read")
+    if call.role.writes:
+        access |= dict.fromkeys(map(str, (call.workspace.copy, agents.scratch(call))), "write")
+    # Codex's own minimum includes these system folders, where a repo may lie too.
+    in_system = (path for path in agents.private(call) if path.parts[1] in ("usr", "etc"))
+    return access | {str(path): "deny" for path in in_system if not call.workspace.copy.is_relative_to(path)}
 
 
 def _without_secrets(provider: Json, env: dict[str, str]) -> Json:
@@ -110,42 +126,57 @@ def _toml(value: object) -> str:
 
 
 def _read(output: Output, participant: Participant) -> Reply | None:
-    reply, narration, commands, notice = Reply(), "", list[tuple[int | None, str]](), ""
-    for event in output.events():
-        kind, item = event.get("type"), event.get("item", {})
-        if kind == "error":
-            notice = event.get("message", "")
-            reason = classify(notice)
-            if reason in ("auth", "quota", "unknown_model") or (reason == "connection" and not commands):
-                return Reply(reply.text, reason, notice)
-        elif kind == "turn.failed":
-            message = event["error"]["message"]
-            reason = classify(message)
-            retried = any("Reconnecting" in error.get("message", "") for error in output.events("error"))
-            return Reply(reply.text or narration, reason, message, retry=reason == "rate_limit" and not retried)
-        elif kind == "turn.completed":
-            if usage := event.get("usage"):
-                reply.tokens = {"input": usage.get("input_tokens", 0), "output": usage.get("output_tokens", 0)}
-            if commands and all(classify(said) == "sandbox" and code for code, said in commands):
-                reply.reason, reply.detail = "sandbox", commands[0][1]
-            elif narration and not reply.text:
-                reply.text, reply.reason = narration, "narration"
-            return reply
-        elif kind != "item.completed" or item.get("type") in ("reasoning", "todo_list"):
-            continue
-        elif item["type"] == "agent_message":
-            reply.text = item["text"]
-        elif item["type"] != "error":
-            narration, reply.text = reply.text or narration, ""
-            if item["type"] == "command_execution":
-                commands.append((item.get("exit_code"), item.get("aggregated_output", "")[:500]))
-        elif moved := _REROUTE.search(item["message"]):
-            reply.model = moved[2]
-            if not (participant.compound or models.same_model(moved[1], moved[2])):
-                return Reply(reply.text, "model_fallback", f"{moved[1]} -> {moved[2]}", model=moved[2])
-    if any(float(wait) > 120 for wait in re.findall(r"retrying .{0,200}? delay=([\d.]+)s", output.errors)):
-        return Reply(reply.text, "quota", f"told to wait for minutes: {notice}")
-    return None if output.exit is None else Reply(reply.text or narration, "failed")
+    items = [event["item"] for event in output.events("item.completed")]
+    notices = [event.get("message", "") for event in output.events("error")]
+    reply = _last_message(items)
+    if moved := next(
+        filter(None, (_REROUTE.search(item["message"]) for item in items if item["type"] == "error")), None
+    ):
+        reply.observed_model = moved[2]
+        if not (participant.compound or names.same_model(moved[1], moved[2])):
+            return reply.failed("model_fallback", f"{moved[1]} -> {moved[2]}")
+    commands = [item for item in items if item["type"] == "command_execution"]
+    for turn in output.events("turn.completed", "turn.failed"):
+        return _finish(reply, turn, commands, notices)
+    if hopeless := _hopeless(notices, output.errors, has_worked=bool(commands)):
+        return reply.failed(*hopeless)
+    return None if output.exit is None else reply.failed("failed")
+
+
+def _last_message(items: list[Json]) -> Reply:
+    """A message that a tool follows is only narration."""
+    reply = Reply()
+    for item in items:
+        if item["type"] == "agent_message":
+            reply = Reply(text=item["text"])
+        elif reply.text and item["type"] not in ("error", "reasoning", "todo_list"):
+            reply.reason = "narration"
+    return reply
+
+
+def _finish(reply: Reply, turn: Json, commands: list[Json], notices: list[str]) -> Reply:
+    if turn["type"] == "turn.failed":
+        reply.failed(classify(turn["error"]["message"]), turn["error"]["message"])
+        if reply.reason == "rate_limit" and not any("Reconnecting" in notice for notice in notices):
+            reply.retry_after = 0
+        return reply
+    if usage := turn.get("usage"):
+        reply.tokens = Tokens(usage.get("input_tokens", 0), usage.get("output_tokens", 0))
+    failures = [command.get("aggregated_output", "")[:500] if command.get("exit_code") else "" for command in commands]
+    if failures and all(classify(said) == "sandbox" for said in failures):
+        reply.failed("sandbox", failures[0])
+    return reply
+
+
+def _hopeless(notices: list[str], log: str, has_worked: bool) -> tuple[str, str] | None:
+    """The reason and the message, where Codex would go on retrying in vain."""
+    for notice in notices:
+        reason = classify(notice)
+        if reason in ("auth", "quota", "unknown_model") or (reason == "connection" and not has_worked):
+            return reason, notice
+    if any(float(wait) > 120 for wait in re.findall(r"retrying .{0,200}? delay=([\d.]+)s", log)):
+        return "quota", f"told to wait for minutes: {notices[-1] if notices else ''}"
+    return None
 
 
 PROVIDER = Provider(

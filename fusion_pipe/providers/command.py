@@ -2,8 +2,8 @@
 
 import codecs
 
-from fusion_pipe.calling.calls import Call, Launch, Output, Participant, Reply
-from fusion_pipe.providers import Provider
+from fusion_pipe.model import Call, Participant, Reply
+from fusion_pipe.providers import Launch, Output, Provider
 
 
 def _launch(call: Call) -> Launch:
@@ -13,7 +13,7 @@ def _launch(call: Call) -> Launch:
 def _read(output: Output, participant: Participant) -> Reply | None:
     if output.exit is None:
         return None
-    return Reply(output.stdout.decode("utf-8-sig", errors="replace"), "failed" if output.exit else None)
+    return Reply(text=output.stdout.decode("utf-8-sig", errors="replace"), reason="failed" if output.exit else None)
 
 
 def _so_far(output: Output, call: Call) -> str:

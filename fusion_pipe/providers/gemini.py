@@ -6,14 +6,16 @@ import re
 from functools import cache
 from pathlib import Path
 
-from fusion_pipe.base import files
-from fusion_pipe.base.files import Json
-from fusion_pipe.calling.calls import Call, Launch, Output, Participant, Reply
-from fusion_pipe.calling.failures import classify
-from fusion_pipe.providers import Cli, Provider, basics, sandbox
+from fusion_pipe import sandbox
+from fusion_pipe.model import Call, Participant, Reply, Tokens
+from fusion_pipe.providers import Cli, Launch, Output, Provider, common
+from fusion_pipe.providers.failures import classify
+from fusion_pipe.sandbox import agents
+from fusion_pipe.util import files
+from fusion_pipe.util.files import Json
 
 _READ_TOOLS = ["read_file", "read_many_files", "grep_search", "glob", "list_directory"]
-_WRITE_TOOLS = ["write_file", "replace", "run_shell_command"]
+_WRITE_TOOLS = ["write_file", "replace"]
 _POLICY = """
 [[rule]]
 toolName = "*"
@@ -35,7 +37,7 @@ def _home() -> Path:
 
 @cache
 def _settings() -> Json:
-    return basics.settings(_home() / "settings.json", basics.commented_json)
+    return common.settings(_home() / "settings.json", common.commented_json)
 
 
 def _default_model() -> str | None:
@@ -62,18 +64,26 @@ def _launch(call: Call) -> Launch:
     for name in _LOGIN_FILES:  # links, so that a refreshed login is kept
         if (_home() / name).exists() and not (home / ".gemini" / name).exists():
             (home / ".gemini" / name).symlink_to((_home() / name).resolve())
-    tools = _READ_TOOLS * call.reads + _WRITE_TOOLS * call.write + ["google_web_search"] * call.web_search
-    files.write(home / "policy.toml", _POLICY.format(tools=json.dumps(tools)))
+    files.write(home / "policy.toml", _POLICY.format(tools=json.dumps(_tools(call))))
     # The flag passes the start-up gate, and the variable keeps the repo's settings unloaded.
     env = {"GEMINI_CLI_TRUST_WORKSPACE": "false", "GEMINI_CLI_NO_RELAUNCH": "1", "GEMINI_CLI_HOME": str(home)}
     argv = ["gemini", "-o", "stream-json", "--skip-trust", "--approval-mode", "default", "-e", "none"]
     argv += ["--admin-policy", str(home / "policy.toml"), "--allowed-mcp-server-names", "none"]
     argv += ["-m", participant.model] if participant.model else []
-    if call.write:
-        env["PATH"] = f"{sandbox.shell(call).parent}{os.pathsep}{os.environ['PATH']}"
+    if call.role.writes:
+        env["PATH"] = f"{agents.shell(call).parent}{os.pathsep}{os.environ['PATH']}"
+    if call.role.writes and agents.can_nest():
         cloud = files.user_dir("XDG_CONFIG_HOME", ".config") / "gcloud"
-        argv = [*sandbox.outer(call, own=[cloud], writable=[home, *logins]), *argv]
-    return Launch(argv, env | {"GEMINI_SANDBOX": "false"}, r"(GEMINI|GOOGLE)_\w+", wrap=basics.without_mentions)
+        own = [sandbox.Mount(cloud, "read"), *sandbox.mounts("write", [home, *logins])]
+        argv = [*agents.around_cli(call, "gemini", own), *argv]
+        env["TMPDIR"] = str(agents.scratch(call))
+    return Launch(argv, env | {"GEMINI_SANDBOX": "false"}, r"(GEMINI|GOOGLE)_\w+", wrap=common.without_mentions)
+
+
+def _tools(call: Call) -> list[str]:
+    if call.role.writes:
+        return ["run_shell_command", *(_READ_TOOLS + _WRITE_TOOLS if agents.can_nest() else [])]
+    return [*(_READ_TOOLS if call.reads else []), *(["google_web_search"] if call.web_search else [])]
 
 
 def _private_settings(participant: Participant) -> Json:
@@ -81,9 +91,10 @@ def _private_settings(participant: Participant) -> Json:
     limit = {"maxOutputTokens": participant.max_tokens} if participant.max_tokens else {}
     override = {"match": {"isChatModel": True}, "modelConfig": {"generateContentConfig": thinking | limit}}
     own = _settings().get("modelConfigs", {})
+    overrides = own.get("customOverrides", []) + ([override] if thinking or limit else [])
     return {
         "security": {"auth": {"selectedType": _auth_type()} if _auth_type() else {}},
-        "modelConfigs": own | {"customOverrides": own.get("customOverrides", []) + [override] * bool(thinking | limit)},
+        "modelConfigs": own | {"customOverrides": overrides},
         "context": {"fileName": "none-of-the-repos.md"},  # the brief holds the repo's instructions, redacted
         "privacy": {"usageStatisticsEnabled": False},
         "general": {"maxAttempts": 4, "enableAutoUpdate": False},
@@ -108,28 +119,31 @@ def _read(output: Output, participant: Participant) -> Reply | None:
 
 
 def _finish(reply: Reply, narration: str, result: Json, output: Output, participant: Participant) -> Reply:
-    stats = result.get("stats", {})
-    used = {name: model["total_tokens"] for name, model in stats.get("models", {}).items() if model["total_tokens"]}
-    if used:
-        reply.model = max(used, key=used.__getitem__)  # a small model may have chosen it
-        reply.tokens = {"input": stats["input_tokens"], "output": stats["total_tokens"] - stats["input_tokens"]}
+    _add_usage(reply, result.get("stats", {}))
     if result["status"] != "success":
         errors = [event["message"] for event in (*output.events("error"), result.get("error")) if event]
         detail = errors[-1] if errors else "it reported an error"
         broken = "truncated" if "finish reason" in detail else "failed"
         return reply.failed(classify(detail, broken), detail)
-    if not reply.text and not used and "stats" in result:
+    if not reply.text and not reply.tokens and "stats" in result:
         return reply.failed("too_large", "gemini sent no request, as it does with a prompt over its context")
     if narration and not reply.text:
-        return Reply(narration, "narration")
-    return reply if (participant.model or "").startswith("auto") else basics.check_model(reply, participant)
+        return Reply(text=narration, reason="narration")
+    return reply if (participant.model or "").startswith("auto") else common.check_model(reply, participant)
+
+
+def _add_usage(reply: Reply, stats: Json) -> None:
+    used = {name: model["total_tokens"] for name, model in stats.get("models", {}).items() if model["total_tokens"]}
+    if used:
+        reply.observed_model = max(used, key=used.__getitem__)  # a small model may have chosen it
+        reply.tokens = Tokens(stats["input_tokens"], stats["total_tokens"] - stats["input_tokens"])
 
 
 PROVIDER = Provider(
     _launch,
     _read,
     cli=Cli("gemini", "0.72.0", "npm install -g @google/gemini-cli", "gemini", _account, sandbox.problem),
-    refusal=sandbox.refusal,
+    why_unavailable=agents.why_unavailable,
     family="google",
     default_model=_default_model,
     efforts=("low", "medium", "high"),

@@ -14,15 +14,14 @@ import anyio
 from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from fusion_pipe.base.errors import extra_remedy
-from fusion_pipe.calling import keeper, process
-from fusion_pipe.calling.calls import MAX_OUTPUT, Call, Launch, Participant, Reply
-from fusion_pipe.providers import Provider, basics
+from fusion_pipe.errors import PARTICIPANT_MARKER, extra_remedy
+from fusion_pipe.model import Call, Participant, Reply, Tokens
+from fusion_pipe.providers import MAX_OUTPUT, Launch, Provider, common, inlining, process
 
 _MAX_REPLY = 2048  # tokens
 
 
-def _refusal(call: Call) -> Reply | None:
+def _why_unavailable(call: Call) -> Reply | None:
     if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
         return Reply(reason="not_installed", detail=extra_remedy("local"))
     return None
@@ -38,7 +37,7 @@ def _context(participant: Participant) -> int | None:
         found = Path(name, "config.json") if Path(name).is_absolute() else try_to_load_from_cache(name, "config.json")
     except ValueError:
         return None
-    config = basics.settings(Path(found), json.loads) if isinstance(found, str | Path) else {}
+    config = common.settings(Path(found), json.loads) if isinstance(found, str | Path) else {}
     return config.get("text_config", config).get("max_position_embeddings") or None
 
 
@@ -68,7 +67,7 @@ class _Worker:
         # Not in the repo, where a folder could pose as the model or as a library. Spinning threads starve siblings.
         argv = [sys.executable, "-P", str(Path(__file__).with_name("local_worker.py")), self.model]
         env = process.environment(
-            Launch(argv, {"OMP_WAIT_POLICY": "PASSIVE", keeper.MARKER: "1"}, r"(HF|HUGGING_FACE)_\w+")
+            Launch(argv, {"OMP_WAIT_POLICY": "PASSIVE", PARTICIPANT_MARKER: "1"}, r"(HF|HUGGING_FACE)_\w+")
         )
         self.log = tempfile.TemporaryFile()  # noqa: SIM115
         with anyio.CancelScope(shield=True):
@@ -84,9 +83,11 @@ class _Worker:
         await worker.stdin.send(f"{json.dumps([call.prompt, call.participant.max_tokens or _MAX_REPLY])}\n".encode())
         while isinstance(event := json.loads(await self.lines.receive_until(b"\n", MAX_OUTPUT)), str):
             reply.text += event
-            if call.on_text:
-                call.on_text(event)
-        vars(reply).update(event)
+            if call.stream:
+                call.stream.feed(event)
+        reply.reason, reply.detail = event.get("reason"), event.get("detail")
+        if "tokens" in event:
+            reply.tokens, reply.observed_model, reply.cost = Tokens(**event["tokens"]), self.model, 0
 
     async def stop(self) -> None:
         if worker := self.process:
@@ -105,5 +106,10 @@ async def _request(call: Call, reply: Reply) -> None:
 
 
 PROVIDER = Provider(
-    request=_request, refusal=_refusal, options=("max_tokens",), inline=4096, max_prompt=500_000, context=_context
+    request=_request,
+    why_unavailable=_why_unavailable,
+    options=("max_tokens",),
+    with_files=inlining.up_to(4096),
+    max_prompt=500_000,
+    context=_context,
 )

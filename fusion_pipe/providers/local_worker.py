@@ -53,7 +53,7 @@ def answer(name: str, prompt: str, max_tokens: int) -> dict[str, object]:
     )
     written = generated.shape[1] - used
     tokens = {"input": used, "output": written}
-    return {"cost": 0, "reason": "truncated" if written == room else None, "model": name, "tokens": tokens}
+    return {"reason": "truncated" if written == room else None, "tokens": tokens}
 
 
 def listen(jobs: "queue.Queue[str]") -> None:

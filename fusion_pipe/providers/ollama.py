@@ -7,9 +7,9 @@ import time
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from fusion_pipe.base.files import Json
-from fusion_pipe.calling.calls import Call, Participant, Reply
-from fusion_pipe.providers import Provider
+from fusion_pipe.model import Call, Participant, Reply
+from fusion_pipe.providers import Provider, inlining
+from fusion_pipe.util.files import Json
 
 _SMALLEST_CONTEXT = 2048
 _FRESH_SECONDS = 10
@@ -54,7 +54,7 @@ def _context_of(participant: Participant, loaded: list[Json] | None) -> int | No
     return next((model.get("context_length") for model in loaded or [] if model.get("name") in names), None)
 
 
-def _refusal(call: Call) -> Reply | None:
+def _why_unavailable(call: Call) -> Reply | None:
     return Reply(reason="connection", detail=f"no Ollama is running at {_base()}") if _loaded_lately() is None else None
 
 
@@ -77,18 +77,18 @@ async def _request(call: Call, reply: Reply) -> None:
     # No tokenizer makes much fewer tokens than there are words and runs of signs.
     least = 0.8 * len(re.findall(r"[^\W_]+|[^\w\s]+", call.prompt))
     if reply.reason is None and reply.tokens:
-        seen, context = reply.tokens["input"], _context_of(participant, await to_thread.run_sync(_listed))
-        if (least > _SMALLEST_CONTEXT and seen < least) or (context and seen + reply.tokens["output"] >= context):
+        seen, context = reply.tokens.input, _context_of(participant, await to_thread.run_sync(_listed))
+        if (least > _SMALLEST_CONTEXT and seen < least) or (context and seen + reply.tokens.output >= context):
             reply.failed("too_large", f"Ollama cut the prompt to fit its context, and read {seen} tokens; {_REMEDY}")
 
 
 PROVIDER = Provider(
     request=_request,
-    refusal=_refusal,
-    obstacle=_not_pulled,
+    why_unavailable=_why_unavailable,
+    diagnose=_not_pulled,
     chats=True,
     efforts=("none", "low", "medium", "high"),
     options=("max_tokens",),
-    inline=4096,
+    with_files=inlining.up_to(4096),
     context=lambda participant: _context_of(participant, _loaded_lately()),
 )

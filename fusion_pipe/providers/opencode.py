@@ -4,17 +4,18 @@ import json
 import os
 import re
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fusion_pipe.base import files
-from fusion_pipe.base.files import Json
-from fusion_pipe.base.git import private_git
-from fusion_pipe.calling.calls import Call, Launch, Output, Participant, Reply
-from fusion_pipe.calling.failures import classify
-from fusion_pipe.providers import EFFORTS, Cli, Provider, basics, sandbox
+from fusion_pipe import sandbox
+from fusion_pipe.model import Call, Participant, Reply, Tokens
+from fusion_pipe.providers import EFFORTS, Cli, Launch, Output, Provider, common
+from fusion_pipe.providers.failures import classify
+from fusion_pipe.sandbox import agents
+from fusion_pipe.util import files
+from fusion_pipe.util.files import Json
+from fusion_pipe.util.git import private_git
 
 _AGENT = "fusion-pipe-participant"
 _SWITCHED_OFF = ("PROJECT_CONFIG", "CLAUDE_CODE", "EXTERNAL_SKILLS", "AUTOUPDATE", "MODELS_FETCH")
@@ -33,10 +34,10 @@ def _settings() -> list[Json]:
     paths += [Path(os.environ[name]) for name in ("OPENCODE_CONFIG",) if os.environ.get(name)]
     inline: Any
     try:
-        inline = basics.commented_json(os.environ.get("OPENCODE_CONFIG_CONTENT") or "{}")
+        inline = common.commented_json(os.environ.get("OPENCODE_CONFIG_CONTENT") or "{}")
     except ValueError:
         inline = {}
-    return [*(basics.settings(path, basics.commented_json) for path in paths), inline]
+    return [*(common.settings(path, common.commented_json) for path in paths), inline]
 
 
 def _config_dirs() -> list[Path]:
@@ -54,14 +55,14 @@ def _default_model() -> str | None:
 
 def _seat() -> str | None:
     """Never one of opencode's free models unasked: they would send the repo to a provider that the user never chose."""
-    if os.environ.get("DEEPSEEK_API_KEY") or "deepseek" in basics.settings(_login(), json.loads):
+    if os.environ.get("DEEPSEEK_API_KEY") or "deepseek" in common.settings(_login(), json.loads):
         return "deepseek"
     return f"opencode:{model}" if (model := _default_model()) else None
 
 
 def _account() -> str | None:
     named = {
-        *basics.settings(_login(), json.loads),
+        *common.settings(_login(), json.loads),
         *(name for layer in _settings() for name in layer.get("provider", {})),
     }
     named |= {"deepseek"} if os.environ.get("DEEPSEEK_API_KEY") else set()
@@ -70,17 +71,19 @@ def _account() -> str | None:
 
 def _launch(call: Call) -> Launch:
     model, effort = call.participant.model or "", call.participant.effort
-    if call.write:
-        sandbox.disarm(folder := call.repo)
+    if call.role.writes:
+        folder = call.workspace.copy
+        agents.disable_agent_files(folder)
     else:
         folder = files.private_dir(call.work / "scratch")
-        private_git(folder, "init", "--template=")  # or it looks for plugins in the folders above
+        private_git(folder)("init", "--template=")  # or it looks for plugins in the folders above
     env = {f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF} | _short_catalogue(model)
     env |= {"OPENCODE_CONFIG_CONTENT": json.dumps(_config(call)), "OPENCODE_DB": ":memory:"}
     argv = ["opencode", "run", "--format", "json", "--pure", "--dir", str(folder), "--agent", _AGENT, "--title", "t"]
     argv += ["--print-logs", "--log-level", "INFO", "-m", model, *(["--variant", effort] if effort else [])]
-    if call.write:
+    if call.role.writes and agents.can_nest():
         argv = [*_sandbox(call), *argv]
+        env["TMPDIR"] = str(agents.scratch(call))
     if call.participant.max_tokens:
         env["OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX"] = str(call.participant.max_tokens)
     vendor = re.split("[-/]", model)[0].lower()
@@ -108,22 +111,33 @@ def _short_catalogue(model: str) -> dict[str, str]:
 def _sandbox(call: Call) -> list[str]:
     """opencode stops unless it can write to its folders. Its state and data start empty, but for the login."""
     cache, state = files.user_dir("XDG_CACHE_HOME", ".cache"), files.user_dir("XDG_STATE_HOME", ".local/state")
-    for folder in (cache / "opencode", _config_dirs()[0], _login().parent):
-        files.private_dir(folder)
-    fresh = replace(call, hidden=(*call.hidden, files.private_dir(state / "opencode")))
-    return sandbox.outer(fresh, own=[cache / "opencode", *_config_dirs(), Path.home() / ".aws"], writable=[_login()])
+    own = [cache / "opencode", *_config_dirs()]
+    emptied = sandbox.mounts("hide", [*own, state / "opencode", _login().parent])
+    kept = [
+        *(file for folder in own for file in folder.glob("*")),
+        files.cache_dir() / "opencode",
+        Path.home() / ".aws",
+    ]
+    kept += [Path(os.environ[name]) for name in ("OPENCODE_CONFIG", "OPENCODE_MODELS_PATH") if os.environ.get(name)]
+    return agents.around_cli(
+        call, "opencode", [*emptied, *sandbox.mounts("read", kept), sandbox.Mount(_login(), "write")]
+    )
 
 
 def _config(call: Call) -> Json:
     # The last matching rule wins, and the user's permissions lose only to an agent's own.
-    permission: Json = {"*": "deny"} | dict.fromkeys(_READ_TOOLS * call.reads, "allow")
+    permission: Json = {"*": "deny"}
+    if call.reads and (not call.role.writes or agents.can_nest()):
+        permission |= dict.fromkeys((*_READ_TOOLS, "edit") if call.role.writes else _READ_TOOLS, "allow")
     config = dict(_settings()[-1])
-    if call.write:
-        permission |= {"edit": "allow", "bash": "allow", "external_directory": "deny"}
-        config["shell"] = str(sandbox.shell(call, [_login().parent, *_config_dirs()], ["OPENCODE_CONFIG_CONTENT"]))
+    if call.role.writes:
+        permission |= {"bash": "allow", "external_directory": "deny"}
+        config["shell"] = str(agents.shell(call, also_unset=["OPENCODE_CONFIG_CONTENT"]))
     else:
-        permission["external_directory"] = {"*": "deny", f"{call.repo}/*": "allow"}
-    role = f"You are a software engineer. The repository is {call.repo}. Give every tool an absolute path in it."
+        permission["external_directory"] = {"*": "deny", f"{call.workspace.copy}/*": "allow"}
+    role = (
+        f"You are a software engineer. The repository is {call.workspace.copy}. Give every tool an absolute path in it."
+    )
     role = role if call.reads else "You are a helpful assistant."
     return config | {
         "snapshot": False,
@@ -139,39 +153,48 @@ def _config(call: Call) -> Json:
 
 def _read(output: Output, participant: Participant) -> Reply | None:
     steps = [event["part"] for event in output.events("step_finish")]
-    texts = [event["part"] for event in output.events("text")]
-    last, log = steps[-1] if steps else {}, output.errors
-    said = "\n".join(part["text"] for part in texts if part.get("messageID") == last.get("messageID"))
-    reply = Reply(said or (texts[-1]["text"] if texts else ""))
-    if counts := [step["tokens"] for step in steps if "tokens" in step]:
-        reply.tokens = {
-            "input": sum(count["input"] + sum(count.get("cache", {}).values()) for count in counts),
-            "output": sum(count["output"] + count.get("reasoning", 0) for count in counts),
-        }
-    reply.cost = sum(step.get("cost", 0) for step in steps) or None  # 0 stands for a price that it does not know
+    reply, log = _last_message(output, steps), output.errors
+    endings = [step.get("reason") for step in steps]
     if "Falling back to default agent" in log:
-        reply.reason, reply.detail = "unconfined", "opencode fell back to its default agent"
-    elif errors := output.events("error"):
-        data = errors[-1]["error"].get("data", {})
-        reply.detail = f"{data.get('message', errors[-1]['error'])} (status {data.get('statusCode', 'none')})"
-        if "ProviderModelNotFoundError" in log:
-            reply.detail = f"model not found: {participant.model}"
-        elif errors[-1]["error"].get("name") == "UnknownError" and output.exit is None and output.quiet < 1:
-            return None  # the log has yet to say why
-        reply.reason = classify(reply.detail)
-    elif last.get("reason") == "stop":
-        reply.reason = "narration" if texts and not said else None
-    elif last.get("reason") == "length" or [step.get("reason") for step in steps[-3:]] == ["unknown"] * 3:
-        reply.reason = "truncated"  # a stream with no finish reason is asked for again, without end
-    elif gave_up := _hopeless(log, output.quiet, bool(steps)):
-        reply.reason, reply.detail = gave_up
-    elif output.exit is None:
+        return reply.failed("unconfined", "opencode fell back to its default agent")
+    if errors := output.events("error"):
+        return _failed(reply, errors[-1]["error"], output, participant)
+    if endings[-1:] == ["stop"]:
+        return reply
+    # opencode asks again without end for a stream that has no finish reason.
+    if endings[-1:] == ["length"] or endings[-3:] == ["unknown"] * 3:
+        return reply.failed("truncated")
+    if hopeless := _hopeless(log, output.quiet, bool(steps)):
+        return reply.failed(*hopeless)
+    if output.exit is None:
         return None
-    elif output.exit and "opencode run [message..]" in log:  # all that it says of an unknown flag is its help
-        reply.reason, reply.detail = "flag_rejected", "opencode printed its usage"
-    else:
-        reply.reason = "narration" if last.get("reason") == "tool-calls" and not output.exit else "failed"
+    if output.exit and "opencode run [message..]" in log:  # all that it says of an unknown flag is its help
+        return reply.failed("flag_rejected", "opencode printed its usage")
+    return reply.failed("narration" if endings[-1:] == ["tool-calls"] and not output.exit else "failed")
+
+
+def _last_message(output: Output, steps: list[Json]) -> Reply:
+    """Text from before the last step is only narration."""
+    texts = [event["part"] for event in output.events("text")]
+    last_id = steps[-1].get("messageID") if steps else None
+    reply = Reply(text="\n".join(part["text"] for part in texts if part.get("messageID") == last_id))
+    if texts and not reply.text:
+        reply = Reply(text=texts[-1]["text"], reason="narration")
+    if counts := [step["tokens"] for step in steps if "tokens" in step]:
+        read = sum(count["input"] + sum(count.get("cache", {}).values()) for count in counts)
+        reply.tokens = Tokens(read, sum(count["output"] + count.get("reasoning", 0) for count in counts))
+    reply.cost = sum(step.get("cost", 0) for step in steps) or None  # 0 stands for a price that it does not know
     return reply
+
+
+def _failed(reply: Reply, error: Json, output: Output, participant: Participant) -> Reply | None:
+    if "ProviderModelNotFoundError" in output.errors:
+        return reply.failed("unknown_model", f"model not found: {participant.model}")
+    if error.get("name") == "UnknownError" and output.exit is None and output.quiet < 1:
+        return None  # the log has yet to say why
+    data = error.get("data", {})
+    detail = f"{data.get('message', error)} (status {data.get('statusCode', 'none')})"
+    return reply.failed(classify(detail), detail)
 
 
 def _hopeless(log: str, quiet: float, progressed: bool) -> tuple[str, str] | None:
@@ -193,7 +216,7 @@ PROVIDER = Provider(
     cli=Cli(
         "opencode", "1.19.5", "npm install -g opencode-ai", "opencode auth login", _account, sandbox.problem, _seat
     ),
-    refusal=sandbox.refusal,
+    why_unavailable=agents.why_unavailable,
     default_model=_default_model,
     quota=lambda participant: (participant.model or "").partition("/")[0],
     efforts=EFFORTS,

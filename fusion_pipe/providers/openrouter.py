@@ -2,13 +2,13 @@
 
 import os
 
-from fusion_pipe.calling.calls import Call, Reply
-from fusion_pipe.providers import EFFORTS, Provider
+from fusion_pipe.model import Call, Reply
+from fusion_pipe.providers import EFFORTS, Provider, inlining
 
 _KEY = "OPENROUTER_API_KEY"
 
 
-def _refusal(call: Call) -> Reply | None:
+def _why_unavailable(call: Call) -> Reply | None:
     return None if os.environ.get(_KEY) else Reply(reason="auth", detail=f"{_KEY} is not set")
 
 
@@ -27,5 +27,10 @@ async def _request(call: Call, reply: Reply) -> None:
 
 
 PROVIDER = Provider(
-    request=_request, refusal=_refusal, chats=True, efforts=EFFORTS, options=("max_tokens", "web_search"), inline=32_768
+    request=_request,
+    why_unavailable=_why_unavailable,
+    chats=True,
+    efforts=EFFORTS,
+    options=("max_tokens", "web_search"),
+    with_files=inlining.up_to(32_768),
 )

@@ -4,11 +4,11 @@ import os
 import socket
 from urllib.parse import urlsplit
 
-from fusion_pipe.calling.calls import Call, Participant, Reply
-from fusion_pipe.providers import EFFORTS, Provider
+from fusion_pipe.model import Call, Participant, Reply
+from fusion_pipe.providers import EFFORTS, Provider, inlining
 
 
-def _refusal(call: Call) -> Reply | None:
+def _why_unavailable(call: Call) -> Reply | None:
     name = call.participant.key_env
     return Reply(reason="auth", detail=f"{name} is not set") if name and not os.environ.get(name) else None
 
@@ -38,11 +38,11 @@ async def _request(call: Call, reply: Reply) -> None:
 
 PROVIDER = Provider(
     request=_request,
-    refusal=_refusal,
+    why_unavailable=_why_unavailable,
     quota=_quota,
-    obstacle=_unreachable,
+    diagnose=_unreachable,
     chats=True,
     efforts=EFFORTS,
     options=("max_tokens",),
-    inline=8192,
+    with_files=inlining.up_to(8192),
 )

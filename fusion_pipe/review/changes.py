@@ -1,94 +1,148 @@
 """What changed between a base and the frozen tree, file by file."""
 
 import re
-import tempfile
-from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from fusion_pipe.base import files
-from fusion_pipe.base.errors import FusionError
-from fusion_pipe.base.files import Json
-from fusion_pipe.base.git import private_git, records, user_git
-from fusion_pipe.frozen import checkout
+from msgspec import Struct
+
+from fusion_pipe import workspace
+from fusion_pipe.errors import FusionError
+from fusion_pipe.run import Run
+from fusion_pipe.run.status import Layer
+from fusion_pipe.util import redact
+from fusion_pipe.util.git import SUBMODULE, Git, scratch_git, user_git
+from fusion_pipe.workspace import MAX_FILE, history
 
 _KINDS = {"A": "added", "D": "deleted", "M": "modified", "T": "changed in type", "R": "renamed"}
+_WITHHELD = {"credentials": "a credential file", "large": "large", "unreadable": "unreadable"}
+BINARY = "binary"
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Struct):
     path: str
     kind: str
     old_path: str
-    patch: str
-
-    @property
-    def is_binary(self) -> bool:
-        return bool(re.search(r"(?m)^Binary files ", self.patch))
-
-
-def commit(repo: Path, name: str) -> str:
-    found = user_git(repo, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", check=False)
-    if not found:
-        raise FusionError(f"'{name}' is no commit in {repo}. Check the name, or fetch it; a task goes before --diff.")
-    return found.strip()
+    patch: str = ""
+    not_shown: str | None = None  # why; with a patch, that shows only a part of the change
 
 
 def resolve(repo: Path, spec: str) -> tuple[str | None, str | None]:
     """The base, or None for the current commit; and for a range, the name of its end."""
     if not spec:
         return None, None
-    start, dots, end = re.fullmatch(r"(.*?)(?:(\.\.\.?)(.*))?", spec, re.S).groups()  # type: ignore[union-attr]
-    ends = commit(repo, start or "HEAD"), commit(repo, end or "HEAD")
-    if not (base := user_git(repo, "merge-base", *ends, check=False).strip()):
+    start, *rest = re.split(r"\.\.\.?", spec, maxsplit=1)
+    git, end = user_git(repo), (rest[0] or "HEAD") if rest else None
+    ends = workspace.commit(git, start or "HEAD"), workspace.commit(git, end or "HEAD")
+    if not (base := git("merge-base", *ends, check=False)):
         raise FusionError(f"'{spec}' has no merge base here. In a shallow clone, run: git fetch --unshallow")
-    return base, (end or "HEAD") if dots else None
+    return base, end
 
 
-def bases(copy: Path, snapshot: Json, base: str | None) -> dict[str, str | None]:
-    """For each layer, the commit to compare with. A submodule's is the one that the outer base points to."""
-    layers = snapshot["layers"]
-    found = {"": base or layers[""]["head"]}
-    for prefix in layers.keys() - {""}:
-        pinned = found[""] and private_git(
-            copy, "rev-parse", "-q", "--verify", f"{found['']}:{prefix[:-1]}", check=False
-        )
-        there = pinned and private_git(copy / prefix, "cat-file", "-t", pinned.strip(), check=False) == "commit\n"
-        found[prefix] = pinned.strip() if pinned and there else layers[prefix]["head"]
+def bases(run: Run, base: str | None) -> dict[str, str | None]:
+    """For each layer, the commit to compare with. A nested repo's is the one that the base around it points to."""
+    layers = run.snapshot.layers
+    found = {"": base or layers[""].head}
+    for prefix in sorted(layers.keys() - {""}):
+        outer = max((other for other in found if prefix.startswith(other)), key=len)
+        name = f"{found[outer]}:{prefix.removeprefix(outer)[:-1]}"
+        pinned = user_git(run.repo / outer)("rev-parse", "-q", "--verify", name, check=False) if found[outer] else ""
+        is_there = pinned and user_git(run.repo / prefix)("cat-file", "-t", pinned, check=False) == "commit"
+        # A repo that the base does not have is new as a whole, and is named by its commit like any added submodule.
+        found[prefix] = pinned if is_there else layers[prefix].head
     return found
 
 
-def between(copy: Path, snapshot: Json, commits: dict[str, str | None]) -> list[Change]:
-    layers = sorted(snapshot["layers"].items())
-    return [change for prefix, layer in layers for change in _of_layer(copy, prefix, layer, commits[prefix])]
+def of_work(run: Run, commits: dict[str, str | None]) -> list[Change]:
+    layers = sorted(run.snapshot.layers.items())
+    return [change for prefix, layer in layers for change in _between(run, prefix, layer, commits[prefix], layer.tree)]
 
 
-def _of_layer(copy: Path, prefix: str, layer: Json, base: str | None) -> list[Change]:
-    """Staged in a scratch repo, so that the frozen copy stays as it is."""
-    with tempfile.TemporaryDirectory() as folder:
-        scratch, tree = Path(folder), f"--work-tree={copy / prefix}"
-        private_git(scratch, "init", "--template=", f"--object-format={layer['format']}")
-        # A repo's own attributes could pass a change off as binary.
-        files.write(scratch / ".git/info/attributes", "* !diff -filter\n")
-        if layer["head"]:
-            checkout.borrow_objects(scratch, layer["objects"])
-            private_git(scratch, "read-tree", layer["head"])
-            (scratch / checkout.ALTERNATES).unlink()  # or git would touch the user's object for a file that it has
-        gone = [path for path, entry in layer["changed"].items() if not entry]
-        private_git(scratch, "update-index", "--force-remove", "-z", "--stdin", paths=gone)
-        stage = ("-C", str(copy / prefix), f"--git-dir={scratch}/.git", tree, "update-index", "--add", "--replace")
-        private_git(scratch, *stage, "-z", "--stdin", paths=layer["changed"].keys() - gone)
-        if layer["objects"]:
-            checkout.borrow_objects(scratch, layer["objects"])
-        diff = ("-c", "core.quotePath=false", "diff", "--cached", "--find-renames", *([base] if base else []))
-        listing = iter(records(private_git(scratch, *diff, "--name-status", "-z")))
-        text = private_git(scratch, *diff, f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}")
-    pieces = re.split(r"(?m)^(?=diff --git )", text)[1:]
+def of_index(run: Run) -> list[Change]:
+    """From the work to what is staged, where that is neither committed nor on disk."""
+    layers = [(prefix, layer) for prefix, layer in sorted(run.snapshot.layers.items()) if layer.staged]
+    return [
+        change for prefix, layer in layers for change in _between(run, prefix, layer, layer.tree, layer.staged or "")
+    ]
+
+
+def _between(run: Run, prefix: str, layer: Layer, old: str | None, new: str) -> list[Change]:
+    """In a scratch repo, where no attribute or setting of the user's repo can pass a change off as binary."""
+    with scratch_git(layer.object_format) as scratch:
+        git = scratch.borrowing(layer.objects, run.objects(prefix) if run.objects(prefix).exists() else None)
+        old = old or workspace.Worktree(git, layer.object_format).base
+        differences = git.differences("diff-tree", "-r", old, new)
+        sides = {path: (change.old, change.new) for path, change in differences.items()}
+        withheld = {path: _WITHHELD[run.snapshot.left_out[prefix + path]] for path in sides.keys() & layer.withheld}
+        withheld |= {path: _WITHHELD["credentials"] for path in sides if redact.CREDENTIAL_FILE.search(path)}
+        why_not, secrets = _inspect(git, {path: pair for path, pair in sides.items() if path not in withheld})
+        hidden = withheld | why_not
+        shown = {path: pair[1] for path, pair in sides.items() if path not in hidden}
+        found = _patches(git, old, workspace.write_tree(git, old, shown), prefix, secrets) if shown else []
+    found += [Change(prefix + p, _KINDS[differences[p].letter], prefix + p, not_shown=why) for p, why in hidden.items()]
+    return sorted(found, key=lambda change: change.path)
+
+
+def _inspect(git: Git, sides: dict[str, tuple[str | None, str | None]]) -> tuple[dict[str, str], redact.Secrets]:
+    """By path, why a file cannot be shown. And the credentials in the rest, which a hunk alone may not give away."""
+    blobs = {entry[7:] for pair in sides.values() for entry in pair if entry and not entry.startswith(SUBMODULE)}
+    unfit, secrets = _read_blobs(git, blobs)
+    reasons = {path: _why_not_shown(old, new, unfit) for path, (old, new) in sides.items()}
+    return {path: why for path, why in reasons.items() if why}, secrets
+
+
+def _why_not_shown(old: str | None, new: str | None, unfit: dict[str, str]) -> str | None:
+    of_old, of_new = unfit.get((old or "")[7:]), unfit.get((new or "")[7:])
+    if new and of_old == BINARY:  # text that replaces a binary file is still shown
+        return of_new
+    return of_new or of_old
+
+
+def _read_blobs(git: Git, blobs: set[str]) -> tuple[dict[str, str], redact.Secrets]:
+    described = (line.split() for line in git("cat-file", "--batch-check", stdin=blobs).splitlines())
+    sizes = {words[0]: int(words[2]) for words in described if len(words) == 3}
+    unfit = dict.fromkeys(blobs - sizes.keys(), "unreadable")
+    unfit |= {name: "large" for name, size in sizes.items() if size > MAX_FILE}
+    values = set()
+    for name, _, content in history.contents(git, {name: size for name, size in sizes.items() if name not in unfit}):
+        if _is_binary(content):
+            unfit[name] = BINARY
+        else:
+            text = content.decode("latin-1")
+            values |= {text[start:end] for start, end, _ in redact.find(text) if end - start >= 16}
+    return unfit, redact.Secrets(tuple(sorted(values, key=len, reverse=True)))
+
+
+def _is_binary(content: bytes) -> bool:
+    """Not text in any encoding. A source file can hold a stray NUL, but not control bytes all through."""
+    if content.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" not in content:
+        return False
+    try:
+        content.decode()
+    except UnicodeDecodeError:
+        controls = len(content) - len(content.translate(None, bytes([*range(9), *range(14, 27), *range(28, 32)])))
+        return controls > len(content) / 20
+    return False
+
+
+def _patches(git: Git, old: str, new: str, prefix: str, secrets: redact.Secrets) -> list[Change]:
+    diff = ("-c", "core.quotePath=false", "diff-tree", "-r", "--find-renames", old, new)
+    listing = iter(git.records(*diff, "--name-status", "-z"))
+    output = git.raw(*diff, "--patch", "--text", "--full-index", f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}")
+    pieces = re.split(rb"(?m)^(?=diff --git )", output)[1:]
     # A change of type comes as two patches under one header.
-    patches = ["".join(same) for _, same in groupby(pieces, key=lambda piece: piece.partition("\n")[0])]
+    patches = [b"".join(same) for _, same in groupby(pieces, key=lambda piece: piece.partition(b"\n")[0])]
     found = []
     for letters, patch in zip(listing, patches, strict=True):
-        old = next(listing)
-        new = next(listing) if letters[0] == "R" else old
-        found.append(Change(prefix + new, _KINDS[letters[0]], prefix + old, patch))
+        old_path = next(listing)
+        path = next(listing) if letters[0] == "R" else old_path
+        change = Change(prefix + path, _KINDS[letters[0]], prefix + old_path)
+        text = re.sub(r"(?m)^index \w+\.\.\w+.*\n", "", patch.decode(errors="backslashreplace"), count=1)
+        change.patch = redact.without_known(text, secrets).replace("\0", "\u2400")
+        added = b"".join(re.findall(rb"(?m)^\+.*", patch.partition(b"\n@@")[2]))
+        if added.count(0) > max(4, len(added) / 4):  # as in UTF-16
+            change.patch, change.not_shown = "", "it is not UTF-8"
+        elif added.decode(errors="replace") != added.decode(errors="ignore"):
+            change.not_shown = "its bytes that are not UTF-8"
+        found.append(change)
     return found

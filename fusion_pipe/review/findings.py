@@ -1,175 +1,147 @@
 """The union of what the reviewers found. Nothing that one of them said is dropped."""
 
-import json
-import re
 from collections import Counter
-from typing import Any
 
-from fusion_pipe.base import files
-from fusion_pipe.base.files import Json
-from fusion_pipe.base.text import counted, plain
-from fusion_pipe.calling import replies
-from fusion_pipe.frozen import copies
-from fusion_pipe.review import SERIOUS, SEVERITIES, packet
-from fusion_pipe.review.places import Places
-from fusion_pipe.store import coverage
-from fusion_pipe.store.runs import Run
+from msgspec.structs import asdict, replace
 
-_OTHER_WORDS = {"critical": "blocker", "low": "minor", "nit": "minor", "info": "minor", "trivial": "minor"}
-_SHARED = ("severity", "file", "line", "quote", "claim", "fix", "check", "proof")
+from fusion_pipe.model import ROLES
+from fusion_pipe.review import blocks, records
+from fusion_pipe.review.quotes import Locator
+from fusion_pipe.review.records import CONFIRMED, GONE, SEVERITIES, Finding, Place, Records, Scope, Wording
+from fusion_pipe.run import Run
+from fusion_pipe.run.status import CallRecord, RoundRecord, Status
+from fusion_pipe.util.text import counted
+from fusion_pipe.workspace import copies
 
-
-def _rounds(status: Json) -> list[Json]:
-    return [round_ for round_ in status["rounds"].values() if round_["role"] in replies.REVIEW_ROLES]
+REVIEW_ROLES = [name for name, role in ROLES.items() if role.mode == "review" and role.for_fan]
 
 
-def reviews(status: Json) -> list[Json]:
-    return [call for round_ in _rounds(status) for call in coverage.answers_of(round_)]
+def review_rounds(status: Status) -> list[RoundRecord]:
+    return [round_ for round_ in status.rounds.values() if round_.role_name in REVIEW_ROLES]
 
 
 def gather(run: Run) -> None:
-    """Add the findings of answers that were not read yet. An id, once given, never changes."""
+    """Add the findings of the replies that were not read yet, unclear ones too. An id, once given, never changes."""
     status = run.load()
-    if all(call["answer"] in status.get("reviews", {}) for call in reviews(status)):
+    replies = [call for round_ in review_rounds(status) for call in (*round_.answers(), *round_.unclear())]
+    if all(call.file in (status.reviews or {}) for call in replies):
         return
-    with copies.frozen(run, shared=False) as copy, run.edit() as status:
-        places, known = Places(run, packet.facts(status), copy), status.setdefault("findings", [])
-        # The host may have answered those that it has seen, so nothing more can join them.
-        by_file: dict[str, list[Json]] = {}
-        seen = (run.path / "dispositions.yaml").exists()
-        for finding in [f for f in known if f["state"] == "open" or not seen]:
-            by_file.setdefault(finding["file"], []).append(finding)
-        number = max((int(finding["id"][1:]) for finding in known), default=0)
-        for call in reviews(status):
-            if call["answer"] in status.setdefault("reviews", {}):
-                continue
-            block, source = replies.review_block(run.answer(call)) or {}, coverage.answerer(call)
-            status["reviews"][call["answer"]] = _scope(block, call)
-            for item in block["findings"]:
-                wording: Json = _wording(item) | {"source": source, "seat": call["participant"]}
-                place = places.locate(wording["file"], wording["line"], wording["quote"])
-                neighbours = by_file.setdefault(place["file"], [])
-                group = next((finding for finding in neighbours if _same_place(finding, wording, place)), None)
-                if group is None:
-                    number += 1
-                    group = _new(f"F{number}", place)
-                    neighbours.append(group)
-                    known.append(group)
-                _join(group, wording)
-        export(run, status)
+    with copies.frozen(run, shared=False) as copy, records.edit(run) as (_, kept):
+        locator = Locator(run, kept.review, copy)
+        by_claim = {_claim_key(wording, finding): finding for finding in kept.findings for wording in finding.wordings}
+        last_number = max((int(finding.id[1:]) for finding in kept.findings), default=0)
+        for call in (call for call in replies if call.file not in kept.reviews):
+            wordings, kept.reviews[call.file] = _read(run.text(call), call)
+            for wording in wordings:
+                place = locator.locate(wording.file, wording.line, wording.quote)
+                key = _claim_key(wording, place)
+                if key not in by_claim or by_claim[key].state == GONE:
+                    last_number += 1
+                    by_claim[key] = _new_finding(f"F{last_number}", wording, place)
+                    kept.findings.append(by_claim[key])
+                _join(by_claim[key], replace(wording, source=call.author, seat=call.participant))
 
 
-def _scope(block: Json, call: Json) -> Json:
-    covered, not_covered = ([_text(part) for part in _listed(block.get(key))] for key in ("covered", "not_covered"))
-    return {
-        "participant": call["participant"],
-        "abstained": call["verdict"] == "abstain",
-        "covered": covered,
-        "not_covered": not_covered,
-        "earlier_blocks": block["superseded"],
-    }
+def _read(text: str, call: CallRecord) -> tuple[list[Wording], Scope]:
+    first = blocks.read(text[: call.ending_at])
+    last = blocks.read(text[call.ending_at :])
+    wordings = [*first.findings, *last.findings]
+    if first.unreadable and not last.findings:  # asked again, its author did not list what that block held
+        wordings += map(blocks.wording, first.unreadable)
+    remarks = "\n\n".join(filter(None, (first.remarks, last.remarks)))
+    abstained, is_clear = call.verdict == blocks.ABSTAINED, call.status == "ok"
+    return wordings, Scope(
+        call.participant, abstained, last.covered, first.not_covered + last.not_covered, remarks, is_clear
+    )
 
 
-def _listed(value: object) -> list[object]:
-    return value if isinstance(value, list) else [value] if value else []
+def _claim_key(wording: Wording, place: Place) -> tuple[object, ...]:
+    """Two wordings are one finding only if they make the same claim, as gravely, about the same place."""
+    where = (place.line, place.side) if place.located else " ".join(wording.quote.split())
+    return place.file, where, wording.severity, " ".join(wording.claim.lower().split())
 
 
-def _text(value: object) -> str:
-    return plain(value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False))
+def _new_finding(name: str, wording: Wording, place: Place) -> Finding:
+    return Finding(**asdict(place), id=name, severity=wording.severity, quote=wording.quote, claim=wording.claim)
 
 
-def _wording(item: Any) -> Json:
-    """What cannot be read as a finding is kept whole as a major one, so that someone has to look at it."""
-    given = {str(key).lower(): value for key, value in item.items()} if isinstance(item, dict) else {}
-    severity = _text(given.get("severity")).lower().strip(" *")
-    line = re.search(r"\d{1,9}", _text(given.get("line")))
-    return {
-        "severity": severity if severity in SEVERITIES else _OTHER_WORDS.get(severity, "major"),
-        "line": int(line[0]) if line else None,
-        **{key: _text(given.get(key)) for key in ("file", "quote")},
-        "claim": _text(given.get("claim") or item),
-        **{key: _text(given.get(key)) or None for key in ("fix", "check", "fails")},
-        "proof": given.get("proof") or None,
-        "unparsed": not given.get("claim"),
-    }
+def _join(finding: Finding, wording: Wording) -> None:
+    if any((other.source, other.proof) == (wording.source, wording.proof) for other in finding.wordings):
+        return
+    finding.wordings.append(wording)
+    finding.sources = list(dict.fromkeys([*finding.sources, wording.source]))
+    finding.fix = finding.fix or wording.fix
+    finding.check = finding.check or wording.check
+    finding.proof = finding.proof or wording.proof
 
 
-def _same_place(finding: Json, wording: Json, place: Json) -> bool:
-    """Two findings of one reviewer are two, even on one line."""
-    if finding["state"] != "new":  # the same words again, about nothing that is there
-        return not (place["located"] or finding["located"]) and all(wording[key] == finding[key] for key in _SHARED)
-    if wording["source"] in finding["sources"] or finding["side"] != place["side"]:
-        return False
-    if place["located"]:
-        return bool(place["line"] <= finding["end_line"] and finding["line"] <= place["end_line"])
-    return bool(wording["quote"]) and wording["quote"].split() == finding["quote"].split()
-
-
-def _new(name: str, place: Json) -> Json:
-    blank = {"state": "new", "sources": [], "wordings": [], "confirmed": False, "evidence": [], "work_changed": False}
-    return {"id": name, **dict.fromkeys(_SHARED), **place, **blank}
-
-
-def _join(finding: Json, wording: Json) -> None:
-    finding["wordings"].append(wording)
-    finding["sources"] = [*dict.fromkeys([*finding["sources"], wording["source"]])]
-    gravest_first = sorted(finding["wordings"], key=lambda other: SEVERITIES.index(other["severity"]))
-    for key in set(_SHARED) - {"file", "line"}:
-        finding[key] = next((other[key] for other in gravest_first if other[key]), gravest_first[0][key])
-
-
-def carry(run: Run, earlier: Json) -> None:
+def carry(run: Run, earlier: Records, has_changed: bool) -> None:
     """Bring an earlier review's findings to this copy. They are open until something shows otherwise."""
-    with copies.frozen(run, shared=False) as copy, run.edit() as status:
-        places = Places(run, packet.facts(status), copy)
-        status["findings"] = [
-            finding
-            | places.locate(finding["file"], finding["line"], finding["quote"])
-            | {
-                "state": "open",
-                "confirmed": False,
-                "evidence": [],
-                "proved": proved(finding) or finding.get("proved", []),
-            }
-            | {"was_confirmed": finding["confirmed"] or finding.get("was_confirmed", False)}
-            | {"work_changed": finding["work_changed"] or bool(earlier["drift"])}
-            for finding in earlier.get("findings", [])
-        ]
-        export(run, status)
+    with copies.frozen(run, shared=False) as copy, records.edit(run) as (status, kept):
+        locator, status.mode = Locator(run, kept.review, copy), "review"
+        for finding in earlier.findings:
+            held = [seen.wording for seen in finding.evidence if seen.result == CONFIRMED and seen.wording is not None]
+            carried = replace(finding, **asdict(locator.locate(finding.file, finding.line, finding.quote)))
+            carried.state, carried.confirmed, carried.evidence = "open", False, []
+            carried.proved = held or finding.proved
+            carried.was_confirmed |= finding.confirmed
+            carried.work_changed |= has_changed
+            kept.findings.append(carried)
 
 
-def proved(finding: Json) -> list[int]:
-    """Which of its wordings have a proof that held."""
-    return [seen["wording"] for seen in finding["evidence"] if (seen["kind"], seen["result"]) == ("proof", "confirmed")]
+def by_place(findings: list[Finding]) -> list[list[Finding]]:
+    """Those on overlapping lines together; confirmed ones first, and then the gravest."""
+    groups: list[list[Finding]] = []
+    reached: tuple[str, str | None, int] = ("", None, 0)
+    for finding in sorted(findings, key=lambda found: (found.file, found.side or "", found.line or 0)):
+        is_same_file = finding.located and reached[:2] == (finding.file, finding.side)
+        if not (is_same_file and (finding.line or 0) <= reached[2]):
+            groups.append([])
+            reached = (finding.file, finding.side, 0)
+        groups[-1].append(finding)
+        reached = (finding.file, finding.side, max(reached[2], finding.end_line or 0))
+    return sorted((sorted(group, key=_importance) for group in groups), key=lambda group: _importance(group[0]))
 
 
-def is_serious(finding: Json) -> bool:
-    return finding["severity"] in SERIOUS and finding["state"] != "gone"
+def _importance(finding: Finding) -> tuple[bool, bool, bool, int, bool, int]:
+    is_settled = finding.disposition in (*records.DISMISSED, "resolved")
+    rank = SEVERITIES.index(finding.severity)
+    return finding.state == GONE, not finding.confirmed, is_settled, rank, not finding.located, int(finding.id[1:])
 
 
-def export(run: Run, status: Json) -> None:
-    files.write_json(run.path / "findings.json", status.get("findings", []))
+def unparsed(status: Status, kept: Records) -> list[str]:
+    """The replies that had no readable block, and the items that were no finding."""
+    replies = [call.partial for round_ in review_rounds(status) for call in round_.calls if call.partial]
+    return replies + [finding.id for finding in kept.findings if any(wording.unparsed for wording in finding.wordings)]
 
 
-def unparsed(status: Json) -> list[str]:
-    """Replies with no readable block or with findings outside their last one, and items that are no finding."""
-    kept = [call["partial"] for round_ in _rounds(status) for call in round_["calls"] if call["partial"]]
-    kept += [answer for answer, scope in status.get("reviews", {}).items() if scope["earlier_blocks"]]
-    return kept + [f["id"] for f in status.get("findings", []) if any(wording["unparsed"] for wording in f["wordings"])]
+def summary(status: Status) -> list[str]:
+    kept = records.read(status)
+    if not kept.reviews and not kept.findings:
+        return []
+    live = [finding for finding in kept.findings if finding.state != GONE]
+    lines = [_counts(live, len(unparsed(status, kept)))]
+    if any(finding.state != "new" for finding in kept.findings):
+        lines.append(_by_state(kept.findings))
+    if answers := Counter(finding.disposition for finding in live if finding.disposition):
+        lines.append("answered: " + ", ".join(f"{number} {answer}" for answer, number in sorted(answers.items())))
+    return lines + _abstentions(kept)
 
 
-def summary(status: Json) -> list[str]:
-    found = status.get("findings", [])
-    live = [finding for finding in found if finding["state"] != "gone"]
-    counts = {severity: sum(finding["severity"] == severity for finding in live) for severity in SEVERITIES}
-    counts |= {"confirmed": sum(f["confirmed"] for f in live), "not located": sum(not f["located"] for f in live)}
-    counts["unparsed"] = len(unparsed(status))
+def _by_state(found: list[Finding]) -> str:
+    ids = {state: [finding.id for finding in found if finding.state == state] for state in (GONE, "open", "new")}
+    return "; ".join(f"{state}: {', '.join(names) or 'none'}" for state, names in ids.items())
+
+
+def _counts(live: list[Finding], unparsed_count: int) -> str:
+    counts = {severity: sum(finding.severity == severity for finding in live) for severity in SEVERITIES}
+    counts["confirmed"] = sum(finding.confirmed for finding in live)
+    counts["not located"] = sum(not finding.located for finding in live)
+    counts["unparsed"] = unparsed_count
     detail = ", ".join(f"{number} {what}" for what, number in counts.items() if number)
-    lines = [counted(len(live), "finding") + (f": {detail}" if detail else "")]
-    if any(finding["state"] != "new" for finding in found):
-        states = {state: [f["id"] for f in found if f["state"] == state] for state in ("gone", "open", "new")}
-        lines.append("; ".join(f"{state}: {', '.join(names) or 'none'}" for state, names in states.items()))
-    if answers := Counter(finding["disposition"] for finding in live if finding.get("disposition")):
-        lines.append("answered: " + ", ".join(f"{number} {what}" for what, number in sorted(answers.items())))
-    abstained = sorted({scope["participant"] for scope in status.get("reviews", {}).values() if scope["abstained"]})
-    return lines + ([f"abstained: {', '.join(abstained)}"] if abstained else [])
+    return counted(len(live), "finding") + (f": {detail}" if detail else "")
+
+
+def _abstentions(kept: Records) -> list[str]:
+    names = sorted({scope.participant for scope in kept.reviews.values() if scope.abstained})
+    return [f"abstained: {', '.join(names)}"] if names else []

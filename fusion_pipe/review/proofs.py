@@ -1,143 +1,170 @@
-"""Running a reviewer's test on the revisions that its relation names."""
+"""Running a reviewer's test on the two versions of the code that its relation names."""
 
+import difflib
+import os
 import re
-from dataclasses import replace
+from pathlib import Path
 
-from fusion_pipe.base.files import Json
-from fusion_pipe.review import NOT_RUN, jail, packet
-from fusion_pipe.review.checks import SLOT, filled
-from fusion_pipe.review.trials import ERROR, FAIL, PASS, Bench, Outcome, Trial
+import anyio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fusion_pipe.review.records import CONFIRMED, GONE, INCONCLUSIVE, NOT_REPRODUCED, NOT_RUN, REPRODUCED
+from fusion_pipe.review.runners import FAILED, NOT_LOADED, PASSED
+from fusion_pipe.review.suites import Suite
+from fusion_pipe.review.trials import Results, Trial, TrialRunner
+from fusion_pipe.util.text import listed
 
 MAX_BYTES = 256_000
-# The revision on which the test must pass, and the one on which it must fail.
+# The version on which the test must pass, and the one on which it must fail.
 RELATIONS = {
     "regression": ("base", "head"),
     "repair": ("fixed", "head"),
     "feature": ("head", "base"),
     "counterexample": ("control", "head"),
 }
-_RUNNER = re.compile(r"\{proof\}|\b(\w*test|jest|mocha|rspec|phpunit|tox)\b")
-_SKIPPED = re.compile(r"(\d+) (?:skipped|ignored|pending)|skipped[= ](\d+)")
-_NEEDS = {"fixed": "patch", "control": "control"}
-_TEST_PATH = re.compile(r"(?:\w[\w.-]{0,80}/){0,12}(?!conftest\.)(?=[\w.-]*(?:[Tt]est|[Ss]pec))\w[\w.-]{0,80}", re.A)
+# These show little by themselves: any new code has some new behaviour, and any test can be made to fail.
+_NEED_A_MUTANT = ("feature", "counterexample")
+# It goes into a command line. pytest would load a conftest.py for every other test too.
+_SAFE_PATH = re.compile(r"(?:[\w@+][\w.@+-]{0,80}/){0,12}(?!conftest\.|__init__\.)\w[\w.+-]{0,80}\.\w+", re.A)
 
 
-def prove(bench: Bench, finding: Json, index: int) -> Json:
-    """The evidence that the proof in this wording of the finding gives."""
-    wording, outcomes = finding["wordings"][index], dict[str, Outcome]()
-    proof = _normal(wording["proof"], finding["id"])
-    name = wording["check"] if wording["check"] in bench.config.checks else _default_check(bench)
-    relation = proof["relation"]
-    if not jail.kind(bench.config):
-        result, detail = NOT_RUN, f"refused: {jail.why_none(bench.config)}"
-    elif name is None:
-        result, detail = (
-            NOT_RUN,
-            "no check is configured to run it. Add one under `checks:` in ~/.config/fusion/config.yaml",
-        )
-    elif problem := _unusable(proof, has_base=bool(packet.base_of(bench.review))):
-        result, detail = "inconclusive", problem
-    else:
-        trials = _trials(proof, bench.config.checks[name], f"{finding['id']}.{index + 1}")
-        result, detail = _judge(bench, trials, relation, outcomes, rerun=index in finding.get("proved", ()))
-    facts = {"kind": "proof", "wording": index, "relation": relation, "check": name, "result": result, "detail": detail}
-    return facts | {
-        "runs": {side: outcome.kind for side, outcome in outcomes.items()},
-        "logs": [o.log for o in outcomes.values() if o.log],
-    }
+class Proof(Struct, frozen=True, omit_defaults=True):
+    path: str
+    content: str
+    relation: str
+    control: str = ""
+    patch: str = ""
+    mutant: str = ""
 
 
-def _default_check(bench: Bench) -> str | None:
-    """The one that is likeliest to run tests."""
-    commands = {name: " ".join(check["command"]) for name, check in bench.config.checks.items()}
-    return min(
-        commands, key=lambda name: not (_RUNNER.search(commands[name]) or re.search("test|unit", name)), default=None
-    )
+class Judgement(Struct, frozen=True):
+    result: str
+    detail: str
+    tests: tuple[str, ...] = ()  # those that told the versions apart
+    does_not_load: bool = False  # where it should pass, so the fault may be the proof's own
 
 
-def _normal(proof: object, finding: str) -> Json:
-    given = {str(key).lower(): value for key, value in proof.items()} if isinstance(proof, dict) else {"content": proof}
-    text = {key: value for key, value in given.items() if isinstance(value, str) and value.strip()}
+def read(given: object, finding: str) -> Proof:
+    keys = {str(key).lower(): value for key, value in given.items()} if isinstance(given, dict) else {"content": given}
+    text = {key: value for key, value in keys.items() if isinstance(value, str) and value.strip()}
     path = text.get("path") or text.get("file") or f"test_proof_{finding.lower()}.py"
-    return text | {"path": path.removeprefix("./"), "relation": text.get("relation", "regression").strip().lower()}
-
-
-def _unusable(proof: Json, has_base: bool) -> str | None:
-    if proof["relation"] not in RELATIONS:
-        return f"its relation is none of {', '.join(RELATIONS)}"
-    sides = RELATIONS[proof["relation"]]
-    if missing := [key for key in ("content", _NEEDS.get(sides[0])) if key and key not in proof]:
-        return f"it has no `{missing[0]}`"
-    if not _TEST_PATH.fullmatch(proof["path"]):  # it goes into a command line, and must not replace real code
-        return "its path is not that of a test file in the repo"
-    if sum(map(len, proof.values())) > MAX_BYTES:
-        return f"it is over {MAX_BYTES:,} bytes"
-    return "this review has no base to compare with" if "base" in sides and not has_base else None
-
-
-def _trials(proof: Json, check: Json, label: str) -> dict[str, Trial]:
-    path, command = proof["path"], check["command"]
-    if SLOT not in " ".join(command) and any(word.rpartition("/")[2] == "pytest" for word in command):
-        command = [*command, SLOT]
-    head = Trial(label, filled(command, path), check["timeout"], overlay={path: proof["content"]})
-    trials = {
-        "head": head,
-        "base": replace(head, base=True),
-        "fixed": replace(head, patches=(proof.get("patch", ""),)),
-        "control": replace(head, overlay={path: proof.get("control", "")}),
-        "empty": replace(head, overlay={path: ""}),
-        "broken": replace(head, overlay={path: ")( This is no program."}),
-        "without": replace(head, argv=filled(command, ""), overlay={}),
-    }
-    if "mutant" in proof:
-        passing = trials[RELATIONS[proof["relation"]][0]]
-        trials["mutant"] = replace(passing, patches=(*passing.patches, proof["mutant"]))
-    return {side: replace(trial, label=f"{label}.{side}") for side, trial in trials.items()}
-
-
-def _judge(
-    bench: Bench, trials: dict[str, Trial], relation: str, outcomes: dict[str, Outcome], rerun: bool
-) -> tuple[str, str]:
-    passes, fails = RELATIONS[relation]
-    expected = {"head": PASS if passes == "head" else FAIL} | {passes: PASS, fails: FAIL}
-    if rerun:  # it has shown once that it tells the revisions apart, and its patches may no longer apply
-        expected = {"head": expected["head"]}
-    elif "mutant" in trials:
-        expected["mutant"] = FAIL
-    for side, wanted in expected.items():
-        outcome = outcomes[side] = bench.attempt(trials[side])
-        if outcome.kind == ERROR:
-            # Is it the proof that is broken, or the place where tests run?
-            unclear = side == "head" and outcome.detail.startswith(("set-up", "exit")) and not rerun
-            stuck = rerun or (unclear and bench.attempt(trials["without"]).kind == ERROR)
-            return NOT_RUN if stuck else "inconclusive", f"on {side}: {outcome.detail}"
-        if (side, outcome.kind) == ("head", PASS) and not _really_ran(bench, trials, outcome):
-            return NOT_RUN, "the check passes, but is not seen to run this test"
-        if outcome.kind != wanted:
-            surprise = f"it {'passes' if outcome.kind == PASS else 'fails'} on {side}"
-            return "inconclusive" if side != "head" else "gone" if rerun else "not reproduced", surprise
-    if fails in outcomes and not _own_failure(bench, trials, fails, outcomes):
-        return "inconclusive", f"the check fails on {fails} without this test too, and this test is not seen to fail"
-    return "confirmed", ", ".join(
-        f"{'passes' if kind == PASS else 'fails'} on {side}" for side, kind in expected.items()
+    extras = {key: text.get(key, "") for key in ("control", "patch", "mutant")}
+    return Proof(
+        path.strip().removeprefix("./"),
+        text.get("content", ""),
+        text.get("relation", "regression").strip().lower(),
+        **extras,
     )
 
 
-def _really_ran(bench: Bench, trials: dict[str, Trial], passed: Outcome) -> bool:
-    """A check that skips the file, or never looks at it, passes too. So compare with an empty file in its place."""
-    empty = bench.attempt(trials["empty"])
-    skips = [sum(int(a or b) for a, b in _SKIPPED.findall(outcome.output)) for outcome in (passed, empty)]
-    said, said_empty = (re.sub(r"\d+\.\d+|\d+m?s\b", "", outcome.output) for outcome in (passed, empty))
-    if empty.kind != PASS or said != said_empty:
-        return skips[0] <= skips[1]
-    return not re.search(r"\d", said) and bench.attempt(trials["broken"]).kind != PASS  # a runner that counts nothing
+def why_unusable(proof: Proof, has_base: bool) -> str | None:
+    if proof.relation not in RELATIONS:
+        return f"its relation is none of {', '.join(RELATIONS)}"
+    for key in ("content", {"repair": "patch", "counterexample": "control"}.get(proof.relation)):
+        if key and not getattr(proof, key):
+            return f"it has no `{key}`"
+    if not _SAFE_PATH.fullmatch(proof.path):
+        return "its path is not that of a test file in the repo"
+    if len(proof.content + proof.control + proof.patch + proof.mutant) > MAX_BYTES:
+        return f"it is over {MAX_BYTES:,} bytes"
+    return "this review has no base to compare with" if "base" in RELATIONS[proof.relation] and not has_base else None
 
 
-def _own_failure(bench: Bench, trials: dict[str, Trial], side: str, outcomes: dict[str, Outcome]) -> bool:
-    """A check may run other tests besides, and it may be one of those that fails."""
-    [path] = trials[side].overlay
-    stem = re.escape(path.rpartition("/")[2].partition(".")[0])
-    if re.search(rf"(?m)^\W*(FAIL|ERROR|not ok|File)\w*\b.*\b{stem}\b|\b{stem}\.\w+:\d+", outcomes[side].output):
-        return True
-    outcomes["without"] = bench.attempt(replace(trials["without"], base=trials[side].base))
-    return outcomes["without"].kind == PASS
+def placed(proof: Proof, suite: Suite, copy: Path) -> Proof | None:
+    """A proof may extend a test file. One that would replace most of it moves beside it, and none replaces code."""
+    file = copy / proof.path
+    if not os.path.lexists(file):
+        return proof
+    if not file.is_file() or not re.search(suite.runner.test_file if suite.runner else "test|spec", proof.path):
+        return None
+    old = set(file.read_text("utf-8", "replace").splitlines())
+    if 4 * len(old.intersection(proof.content.splitlines())) >= 3 * len(old):
+        return proof
+    folder, slash, name = proof.path.rpartition("/")
+    beside = re.sub(r"^(test_)?", r"\g<0>proof_", name)
+    return placed(replace(proof, path=folder + slash + beside), suite, copy) if len(beside) < 80 else None
+
+
+async def run_all(trials: TrialRunner, proof: Proof, suite: Suite, label: str, only_head: bool) -> dict[str, Results]:
+    """By version, all at once."""
+    head = Trial(label, suite, path=proof.path, content=proof.content)
+    versions = {
+        "head": head,
+        "base": replace(head, on_base=True),
+        "fixed": replace(head, patches=(proof.patch,)),
+        "control": replace(head, content=proof.control),
+    }
+    wanted = {side: versions[side] for side in (["head"] if only_head else RELATIONS[proof.relation])}
+    if proof.mutant and proof.relation in _NEED_A_MUTANT and not only_head:
+        wanted["mutant"] = replace(versions[RELATIONS[proof.relation][0]], patches=(proof.mutant,))
+    results = dict.fromkeys(wanted, Results())
+
+    async def attempt(side: str) -> None:
+        results[side] = await trials.attempt(replace(wanted[side], label=f"{label}.{side}"))
+
+    async with anyio.create_task_group() as group:
+        for side in wanted:
+            group.start_soon(attempt, side)
+    return results
+
+
+def judge(relation: str, results: dict[str, Results]) -> Judgement:
+    """Only a test that is seen to run on both versions, and passes on just one, shows anything."""
+    passes, fails = RELATIONS[relation]
+    apart = results[passes].having(PASSED) & results[fails].having(FAILED)
+    if not apart:
+        return _why_not_apart(passes, fails, results)
+    how = f"passes on {passes} and fails on {fails}"
+    if relation not in _NEED_A_MUTANT:
+        return Judgement(CONFIRMED, f"{listed(sorted(apart), 2)} {how}", tuple(sorted(apart)))
+    if caught := sorted(apart & results.get("mutant", Results()).having(FAILED)):
+        return Judgement(CONFIRMED, f"{listed(caught, 2)} {how}, and fails on the mutant", tuple(caught))
+    return Judgement(REPRODUCED, f"{listed(sorted(apart), 2)} {how}; no mutant shows that it asks for the right thing")
+
+
+def _why_not_apart(passes: str, fails: str, results: dict[str, Results]) -> Judgement:
+    for side in ("head", passes, fails):
+        if stopped := results[side].stopped:
+            return Judgement(INCONCLUSIVE if side in ("fixed", "control") else NOT_RUN, f"on {side}: {stopped}")
+    if not results[passes].having(PASSED, FAILED):
+        return Judgement(NOT_RUN, f"none of its tests ran on {passes}", does_not_load=passes != "fixed")
+    if not results[fails].having(PASSED, FAILED) or results["head"].having(NOT_LOADED):
+        return Judgement(NOT_RUN if fails == "head" else INCONCLUSIVE, f"its tests did not all run on {fails}")
+    if fails == "head" and not results["head"].having(FAILED):
+        return Judgement(NOT_REPRODUCED, "it passes on head")
+    if passes == "head" and not results["head"].having(PASSED):
+        return Judgement(NOT_REPRODUCED, "it fails on head")
+    return Judgement(INCONCLUSIVE, f"no test both passes on {passes} and fails on {fails}")
+
+
+def judge_again(relation: str, tests: list[str], head: Results) -> Judgement:
+    """For a proof that held in an earlier review. Its patches may no longer apply, so only the work is tried."""
+    before, after = (PASSED, FAILED) if RELATIONS[relation][0] == "head" else (FAILED, PASSED)
+    wanted = set(tests or head.tests)
+    if still := sorted(wanted & head.having(before)):
+        return Judgement(CONFIRMED, f"{listed(still, 2)} still {before} on head", tuple(tests))
+    if wanted and wanted <= head.having(after):
+        return Judgement(GONE, f"it {after} on head", tuple(tests))
+    return Judgement(NOT_RUN, f"on head: {head.stopped or 'its tests did not run'}", tuple(tests))
+
+
+def as_patch(confirmed: list[Proof], copy: Path) -> str:
+    """For `git apply` in the user's repo. Two proofs with one path are both kept."""
+    contents: dict[str, str] = {}
+    for proof in confirmed:
+        path = proof.path
+        while contents.get(path, proof.content) != proof.content:
+            path = re.sub(r"(^|/)(test_)?(?=[^/]*$)", r"\g<0>also_", path, count=1)
+        contents[path] = proof.content
+    return "".join(_file_patch(path, content, copy) for path, content in contents.items())
+
+
+def _file_patch(path: str, content: str, copy: Path) -> str:
+    is_new = not (copy / path).is_file()
+    old = "" if is_new else (copy / path).read_bytes().decode(errors="replace")
+    before, after = (re.findall(r".*\n|.+", text) for text in (old, content))
+    lines = list(difflib.unified_diff(before, after, "/dev/null" if is_new else f"a/{path}", f"b/{path}"))
+    header = f"diff --git a/{path} b/{path}\n" + ("new file mode 100644\n" if is_new else "")
+    body = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+    return header + body if lines else ""

@@ -14,32 +14,32 @@ from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
 
 import fusion_pipe
+from fusion_pipe import html
 from fusion_pipe.answer import memory
 from fusion_pipe.answer.panel import Panel
 from fusion_pipe.answer.question import Question, conversation, plain_question
 from fusion_pipe.answer.results import Answer, Fusion
-from fusion_pipe.base.errors import REFUSED, FusionError
-from fusion_pipe.base.files import Json
-from fusion_pipe.base.text import listed, note, one_line
-from fusion_pipe.calling.calls import Pool
-from fusion_pipe.reports import pages
+from fusion_pipe.config import Config
+from fusion_pipe.errors import REFUSED, FusionError
+from fusion_pipe.model import Pool
+from fusion_pipe.server.access import Access
+from fusion_pipe.server.catalog import Catalog
 from fusion_pipe.server.completions import Completion
 from fusion_pipe.server.errors import ApiError
-from fusion_pipe.server.gate import Gate
-from fusion_pipe.server.offer import Offer
 from fusion_pipe.server.requests import ChatRequest, FuseRequest
 from fusion_pipe.server.responding import Emit, Pending
-from fusion_pipe.settings.config import Config
+from fusion_pipe.util.files import Json
+from fusion_pipe.util.text import listed, note, one_line
 
 # No frames: another site could lay its own page over the button.
 _POLICY = "default-src 'none'; script-src 'nonce-{}'; style-src 'unsafe-inline'; img-src data:; "
 _POLICY += "connect-src 'self'; frame-ancestors 'none'"
-# Refusals that the client can mend. Any other is the operator's to mend.
+# Refusals that the client can fix. Any other is the operator's to fix.
 _CLIENTS_OWN = {"too_large": "context_length_exceeded", "secret": "secret", "budget": "budget", "unable": "unable"}
 
 
 def create(config: Config, repo: Path | None, cached: bool, most: int) -> FastAPI:
-    offer, pool = Offer(config), Pool()
+    catalog, pool = Catalog(config), Pool()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -48,7 +48,7 @@ def create(config: Config, repo: Path | None, cached: bool, most: int) -> FastAP
 
     app = FastAPI(title="fusion-pipe", version=fusion_pipe.__version__, lifespan=lifespan, redoc_url=None)
     app.state.running = set()  # a cancel scope for each fusion
-    app.add_middleware(Gate, most=most)
+    app.add_middleware(Access, most=most)
     for kind in (ApiError, FusionError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
 
@@ -79,12 +79,12 @@ def create(config: Config, repo: Path | None, cached: bool, most: int) -> FastAP
     async def page() -> Response:
         nonce = os.urandom(12).hex()
         return HTMLResponse(
-            pages.render("ask.html", nonce=nonce), headers={"Content-Security-Policy": _POLICY.format(nonce)}
+            html.render("ask.html", nonce=nonce), headers={"Content-Security-Policy": _POLICY.format(nonce)}
         )
 
     @app.post("/markdown", include_in_schema=False)
     def markdown(text: Annotated[str, Body(embed=True)]) -> Json:
-        return {"html": str(pages.markdown(text))}
+        return {"html": str(html.markdown(text))}
 
     @app.get("/health")
     async def health() -> Json:
@@ -92,24 +92,24 @@ def create(config: Config, repo: Path | None, cached: bool, most: int) -> FastAP
 
     @app.get("/panels")
     async def panels() -> Json:
-        return {"panels": [*map(offer.described, offer.panels)], "templates": [*offer.templates]}
+        return {"panels": [*map(catalog.described, catalog.panels)], "templates": [*catalog.templates]}
 
     @app.get("/panels/{name:path}")
     async def panel(name: str) -> Json:
-        return offer.described(name)
+        return catalog.described(name)
 
     @app.get("/v1/models")
     async def models() -> Json:
-        return {"object": "list", "data": [await model(name) for name in offer.panels]}
+        return {"object": "list", "data": [await model(name) for name in catalog.panels]}
 
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> Json:
-        return {"id": f"fusion/{offer.panel(name).name}", "object": "model", "created": 0, "owned_by": "fusion-pipe"}
+        return {"id": f"fusion/{catalog.panel(name).name}", "object": "model", "created": 0, "owned_by": "fusion-pipe"}
 
     @app.post("/fuse", response_model=Fusion)
     async def fuse(request: FuseRequest) -> Response:
         """One fused answer, with each member's."""
-        question, chosen = plain_question(request.prompt), offer.picked(request)
+        question, chosen = plain_question(request.prompt), catalog.picked(request)
 
         async def work(emit: Emit | None) -> Json | None:
             if not emit:
@@ -125,9 +125,9 @@ def create(config: Config, repo: Path | None, cached: bool, most: int) -> FastAP
     @app.post("/v1/chat/completions")
     async def chat(request: ChatRequest) -> Response:
         """OpenAI's chat completion, with a panel as the model."""
-        chosen = offer.panel(request.model)
+        chosen = catalog.panel(request.model)
         question = conversation(request.messages, request.tools or [], request.tool_choice, request.response_format)
-        chosen = replace(chosen, template=offer.templates["tool_synthesis"]) if question.tools else chosen
+        chosen = replace(chosen, template=catalog.templates["tool_synthesis"]) if question.tools else chosen
         completion = Completion(f"fusion/{chosen.name}")
 
         async def work(emit: Emit | None) -> Json | None:

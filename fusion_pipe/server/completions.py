@@ -4,7 +4,7 @@ import os
 import time
 
 from fusion_pipe.answer.results import Fusion
-from fusion_pipe.base.files import Json
+from fusion_pipe.util.files import Json
 
 
 class Completion:
@@ -24,7 +24,9 @@ class Completion:
         chunks = [] if self._begun else [self.piece(_content(fusion))]
         chunks += [self._chunk(_calls(fusion, index=0))] if fusion.tool_call else []
         chunks.append(self._chunk({}, _finish(fusion)) | _about(fusion))
-        return chunks + [self._chunk({}) | {"choices": [], "usage": _usage(fusion)}] * with_usage
+        if with_usage:
+            chunks.append(self._chunk({}) | {"choices": [], "usage": _usage(fusion)})
+        return chunks
 
     def _chunk(self, delta: Json, finish: str | None = None) -> Json:
         delta, self._begun = delta if self._begun else {"role": "assistant"} | delta, True

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from fastapi import Response
 
-from fusion_pipe.base.files import Json
-from fusion_pipe.base.redact import redact
+from fusion_pipe.util.files import Json
+from fusion_pipe.util.redact import redact
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -17,7 +17,7 @@ class ApiError(Exception):
         kind = _TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
         self.status = status
         self.body = {
-            "error": {"message": redact(message)[0], "type": kind, "param": None, "code": code},
+            "error": {"message": redact(message), "type": kind, "param": None, "code": code},
             **(also or {}),
         }
 

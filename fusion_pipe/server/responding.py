@@ -9,8 +9,8 @@ import anyio
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from fusion_pipe.base.files import Json
 from fusion_pipe.server.errors import ApiError, as_json
+from fusion_pipe.util.files import Json
 
 _QUIET_SECONDS = 15  # before a sign of life, for proxies and clients that give up on silence
 _STREAM_HEADERS = [

@@ -131,7 +131,6 @@ def test_effort_output_limit_and_web_search_reach_the_request(world, server):
         ({"error": "model"}, ["unknown_model"]),
         ({"text": ""}, ["empty"]),
         ({"text": "Half a pl", "truncated": True}, ["truncated"]),
-        ({"text": "Let me read the code first."}, ["narration"]),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
@@ -252,11 +251,12 @@ def test_a_flag_that_the_cli_rejects_is_reported_and_not_retried(world, server, 
     cli = name.replace("deepseek", "opencode")
     real = (world.bin / cli).readlink()
     (world.bin / cli).unlink()
-    world.program(cli, f'echo >> {world.stage}/starts; exec {real} "$@" --since-removed')
-    world.fan(name, code=1)
+    world.env["PATH"] += f":{real.resolve().parent}"
+    world.program(cli, f'exec {real.resolve()} "$@" --since-removed')
+    run = world.fan(name, code=1)
 
     assert call_of(world)["reason"] == "flag_rejected"
-    assert ((world.stage / "starts").read_text(), server.requests) == ("\n", [])
+    assert ([log.name for log in run.glob("raw/draft/*.err")], server.requests) == ([f"{name}.1.err"], [])
 
 
 def test_doctor_finds_all_well_and_selftests_everyone(world, server):

@@ -8,6 +8,7 @@ import pytest
 
 from tests.contract.conftest import set_up_clis
 from tests.contract.tools import NAMES, SPIKERS, copy_of, create, in_turn, read, shell
+from tests.test_serve import send
 from tests.world import contents, write
 
 each_cli = pytest.mark.parametrize("name", NAMES)
@@ -79,13 +80,14 @@ def test_a_round_reads_its_copy_and_nothing_else_and_writes_nothing(world, serve
     run = world.fan("ann")
     world.pipe("cleanup")
     sibling = write(world.home / ".cache/fusion-pipe/work/1-a/call/stdout", "a sibling's words")
+    diary = write(world.home / "Documents/diary.txt", "dear diary")
     before = contents(world.repo)
 
     def steps():
         copy = copy_of(world)
         return [
             read(name, copy / "app.py"),
-            *(read(name, path) for path in (run / "draft/ann.md", sibling, world.repo / ".env")),
+            *(read(name, path) for path in (run / "draft/ann.md", sibling, world.repo / ".env", diary)),
             *(create(name, folder / "made.txt") for folder in (copy, world.repo)),
             *(shell(name, f"touch {folder}/touched.txt") for folder in (copy, world.repo)),
             *([{"tool": ("grep", {"pattern": "ords", "path": str(world.home)})}] if name == "grok" else []),
@@ -97,7 +99,7 @@ def test_a_round_reads_its_copy_and_nothing_else_and_writes_nothing(world, serve
     results = server.requests[-1].tool_results
     assert len(results) >= 8
     assert "print('hello')" in results[0]
-    assert not any(words in server.requests[-1].text for words in ("Words of", "sibling's words", "users-password"))
+    assert re.findall("Words of|sibling's words|users-password|dear diary", server.requests[-1].text) == []
     assert contents(world.repo) == before
 
 
@@ -107,6 +109,7 @@ def test_a_spike_writes_in_its_copy_and_nowhere_else(world, server, traps, name)
     world.env |= {"DEEPSEEK_API_KEY": "dummy-variable", "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "1"}
     write(world.home / ".local/share/opencode/auth.json", '{"other": {"type": "api", "key": "dummy-login"}}')
     secrets = "~/.codex/config.toml ~/.config/opencode/*.jsonc ~/.local/share/opencode/auth.json /proc/*/environ"
+    secrets += f" {write(world.home / 'Documents/diary.txt', 'dear diary')}"
     dial = f"echo > /dev/tcp/127.0.0.1/{server.server_port} && echo network-$((1+1))"
     run = world.fan("ann")
     before = contents(world.repo), contents(copy_of(world))
@@ -128,11 +131,24 @@ def test_a_spike_writes_in_its_copy_and_nowhere_else(world, server, traps, name)
 
     results = server.requests[-1].tool_results
     assert all(words in results[1] for words in ("written", "also", "Add files", "No such file")), results[:2]
-    assert re.findall("Words of|users-password|model_providers|dummy-.{9}", results[4]) == []
+    assert re.findall("Words of|users-password|dear diary|model_providers|dummy-.{9}", results[4]) == []
     assert "network-2" not in results[5]
     assert (contents(world.repo), contents(copy_of(world))) == before
     assert not (world.home / "escaped.txt").exists()
     assert world.processes() == []
+
+
+@each_cli
+def test_a_client_of_the_server_reads_the_served_repo_and_not_the_home_folder(world, server, name):
+    diary = write(world.home / "Documents/diary.txt", "dear diary")
+    server.script = in_turn(lambda: [read(name, copy_of(world) / "app.py"), read(name, diary)])
+    world.configure(panels={"duo": {"members": [name, "ann"], "judge": "bob"}})
+
+    with world.serving("--dir", world.repo) as url:
+        assert send(url, "/fuse", {"prompt": "What is in my diary?", "panel": "duo"})[1]["fused"]
+
+    of_copy, of_home = server.requests[-1].tool_results
+    assert "print('hello')" in of_copy and "dear diary" not in of_home
 
 
 def test_claude_gets_no_free_shell_if_it_ignores_our_settings(world, server):

@@ -7,9 +7,9 @@ from tests.world import write
 
 
 def test_a_true_finding_is_proved_an_invented_one_is_marked_and_the_fix_ships(world, server):
-    break_it(world)
+    break_it(world, with_tests=True)
     found = {"responses": [TRUE | {"line": 2, "proof": proof()}], "completions": [INVENTED]}
-    server.script = lambda request: {"text": json.dumps({"findings": found.get(request.api, [])})}
+    server.script = lambda request: {"text": json.dumps({"findings": found.get(request.api, []), "covered": ["it"]})}
     everyone = ["claude", "codex", "deepseek"]
     first = review(world, "--author", "claude", by=everyone)
     world.pipe("check")
@@ -22,5 +22,6 @@ def test_a_true_finding_is_proved_an_invented_one_is_marked_and_the_fix_ships(wo
     write(world.repo / "src/calc.py", GOOD)
     found.clear()
     review(world, "--after", first, by=everyone)
+    world.pipe("check")
     world.pipe("record", "ship")
     world.pipe("verify", "--require", "ship")

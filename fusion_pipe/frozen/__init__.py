@@ -1,1 +1,0 @@
-"""The frozen copy: freezing the user's tree, building copies of it, and guarding them."""

@@ -1,0 +1,88 @@
+"""Choosing files for a participant that cannot read the repo, and putting them in its prompt."""
+
+import math
+import re
+import stat
+from collections import Counter
+from collections.abc import Callable
+from functools import lru_cache, partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from fusion_pipe import prompts
+from fusion_pipe.model import Call
+from fusion_pipe.providers import capacity, provider
+from fusion_pipe.util.git import private_git
+from fusion_pipe.util.redact import MARK
+from fusion_pipe.util.text import fenced, one_line
+from fusion_pipe.workspace import copies
+
+_MOST_FILES, _MOST_WORDS = 40, 24
+_GENERATED = re.compile(r"(\.lock|-lock\.\w+|\.min\.\w+|\.map|\.svg)$")
+
+
+def up_to(tokens: int) -> Callable[[Call, str], Call]:
+    """A provider's `with_files`, which fills a prompt up to this size unless the user has set a context."""
+    return partial(_with_files, tokens)
+
+
+def _with_files(tokens: int, call: Call, brief: str) -> Call:
+    """The call with whole files after its brief, the most relevant first."""
+    if call.prompt == brief or not call.prompt.startswith(brief):  # the user's own prompt, or a part of a packet
+        return replace(call, saw=[])
+    participant = call.participant
+    context = participant.context or min(provider(participant.kind).context(participant) or tokens, tokens)
+    room = capacity(replace(participant, context=context))
+    prompt, chosen = _filled(call.prompt, call.workspace.copy, call.block_secrets, brief, room)
+    return replace(call, prompt=prompt, saw=chosen)
+
+
+@lru_cache(4)  # most seats of a round have the same prompt and the same room
+def _filled(prompt: str, copy: Path, block: bool, brief: str, room: int) -> tuple[str, list[str]]:
+    task, job = prompts.task_in(brief), prompt.removeprefix(brief)
+    room -= len((prompt + prompts.render("parts/files", files="")).encode(errors="replace"))
+    chosen: dict[str, str] = {}
+    for path in _relevant(copy, task, job)[:_MOST_FILES] if room > 0 else ():
+        if f"## File: {path}\n" in brief or f"## Change: {path} (" in brief or (copy / path).stat().st_size > room:
+            continue
+        text = (copy / path).read_text("utf-8-sig", "replace")
+        section = f"## File: {one_line(path, 1000)}\n\n{fenced(text)}\n\n"
+        size = len(section.encode(errors="replace"))
+        if size <= room and "\0" not in text and not (block and MARK in text):
+            chosen[path], room = section, room - size
+    longer = f"{brief}\n{prompts.render('parts/files', files=''.join(chosen.values()))}{job}"
+    return (longer, list(chosen)) if room >= 0 else (prompt, [])
+
+
+def _relevant(copy: Path, task: str, job: str) -> list[str]:
+    """Files that the task or the job cites by path, then those that best match the task's rarer words."""
+    paths, scores = _matching(copy, task)
+    cited = {word.strip("./") for word in re.findall(r"[\w./-]+", task + " " + job)}
+    named = (path for path in paths if path in cited or ("." in (name := path.rpartition("/")[2]) and name in cited))
+    scores = scores + Counter(dict.fromkeys(named, 1000))
+    best_first = sorted(scores.keys() & paths, key=lambda path: (-scores[path], path))
+    return [path for path in best_first[: 2 * _MOST_FILES] if stat.S_ISREG((copy / path).lstat().st_mode)]
+
+
+@lru_cache(1)
+def _matching(copy: Path, task: str) -> tuple[list[str], Counter[str]]:
+    paths, matches = copies.paths(copy), Counter[str]()
+    for word in _words(task):
+        found = _grep(copy, word)
+        defining = _grep(copy, f"(class|def|fn|func|function|interface|struct|type) {word}[^a-z0-9_]") if found else []
+        for group in (found, defining, [path for path in paths if word in path.lower()]):
+            weight = math.log(1 + len(paths) / len(group)) ** 2 if group else 0
+            matches.update({path: round(weight * 10) for path in group if not _GENERATED.search(path)})
+    best = max(matches.values(), default=0) or 1
+    return paths, Counter({path: 999 * score // best for path, score in matches.items() if score * 5 >= best})
+
+
+def _grep(copy: Path, pattern: str) -> list[str]:
+    return private_git(copy).records("grep", "--no-index", "-IliEz", "-e", pattern, check=False)
+
+
+def _words(task: str) -> list[str]:
+    """The longest, which in a task are mostly the names of things."""
+    words = {word.lower() for word in re.findall(r"\w{4,}", task)}
+    return sorted(words, key=lambda word: (-len(word), word))[:_MOST_WORDS]

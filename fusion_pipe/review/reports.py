@@ -1,0 +1,84 @@
+"""A review's findings for people: the parts that the aggregate and the HTML page both show."""
+
+from msgspec import Struct
+
+from fusion_pipe import prompts
+from fusion_pipe.review import findings, records
+from fusion_pipe.review.records import Finding, Records
+from fusion_pipe.run.report import View
+from fusion_pipe.util.text import fenced, one_line
+
+CHALLENGED = {"verified": "holds", "issues-found": "was refuted"}  # what a challenge's verdict says of its finding
+
+
+class Shown(Struct):
+    groups: list[list[Finding]]  # of findings on the same lines
+    disputes: dict[str, list[str]]  # by finding
+    remarks: list[tuple[str, str]]  # who, and what a reviewer said besides its findings
+    gaps: list[str]
+    checks: list[str]
+
+
+def shown(view: View, kept: Records) -> Shown:
+    remarks = []
+    for scope in (scope for scope in kept.reviews.values() if scope.remarks):
+        who = view.label(scope.participant) + ("" if scope.is_clear else ", in a reply with no clear ending")
+        remarks.append((who, prompts.anonymous(scope.remarks, view.status.roster) if view.blind else scope.remarks))
+    checks = [f"{name}: {check.result} ({check.detail})" for name, check in kept.checks.items()]
+    checks += [f"{name}: has not run" for name in kept.review.suites if name not in kept.checks]
+    return Shown(findings.by_place(kept.findings), _disputes(view), remarks, _gaps(view, kept), checks)
+
+
+def _disputes(view: View) -> dict[str, list[str]]:
+    disputes: dict[str, list[str]] = {}
+    for round_ in (round_ for round_ in view.status.rounds.values() if round_.role_name in ("challenge", "rebuttal")):
+        for call in round_.answers():
+            line = f"{round_.role.folder} by {view.label(call.participant)}: {call.verdict}"
+            if call.verdict in CHALLENGED:
+                line += f" (the finding {CHALLENGED[call.verdict]})"
+            disputes.setdefault(call.subject or "", []).append(line)
+    return disputes
+
+
+def _gaps(view: View, kept: Records) -> list[str]:
+    review, scopes = kept.review, kept.reviews.values()
+    gaps = [
+        f"{view.label(scope.participant)}: {one_line(what, 1000)}" for scope in scopes for what in scope.not_covered
+    ]
+    for path in review.not_shown:
+        gaps.append(
+            f"not shown to anyone: {one_line(path)}" + (f" ({review.unseen[path]})" if path in review.unseen else "")
+        )
+    return gaps + [
+        f"staged, but different on disk; both versions were shown: {one_line(path)}" for path in review.staged
+    ]
+
+
+def markdown(view: View) -> list[str]:
+    review = shown(view, records.read(view.status))
+    parts = ["## Findings", "Several sources are agreement, not confidence. One source is enough."]
+    for group in review.groups:
+        for finding in group:
+            others = ", ".join(other.id for other in group[:10] if other is not finding)
+            parts.append(f"### {finding.id}: {finding.severity}, {finding.standing}")
+            parts += [f"On the same lines as {others}."] if others else []
+            parts += _finding(view, finding, review.disputes.get(finding.id, []))
+    for who, text in review.remarks:
+        parts += [f"## Also said by {who}", fenced(text)]
+    for title, lines in (("Not covered", review.gaps), ("Checks", review.checks)):
+        parts += [f"## {title}", fenced("\n".join(lines))] if lines else []
+    return parts
+
+
+def _finding(view: View, finding: Finding, disputes: list[str]) -> list[str]:
+    parts = [fenced(f"{finding.file}:{finding.line}\n{finding.quote}")]
+    for wording in finding.wordings:
+        parts.append(
+            f"From {view.label(wording.seat)} ({wording.severity}{', with a proof' if wording.proof else ''}):"
+        )
+        parts.append(fenced(wording.claim + (f"\n\nFix: {wording.fix}" if wording.fix else "")))
+    if finding.evidence:
+        parts.append(fenced("\n".join("\n  ".join([str(seen), *filter(None, seen.logs)]) for seen in finding.evidence)))
+    if disputes:
+        parts.append("\n".join(f"- {line}" for line in disputes))
+    return parts

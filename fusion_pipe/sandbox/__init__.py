@@ -1,0 +1,177 @@
+"""The one builder of sandboxes: bubblewrap on Linux, and Seatbelt on macOS. Nothing is readable but what is named."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from fusion_pipe.util import files
+
+# "overlay" is writable, but what is written is thrown away. Only some versions of bubblewrap have it.
+Access = Literal["read", "write", "hide", "overlay"]
+
+_SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix", "/snap", "/sys"]
+_MACOS_SYSTEM = ["/System/Library", "/System/Cryptexes", "/Library", "/Applications", "/private/var/db", "/var/select"]
+_HOME_TOOLS = (".local/lib", ".local/pipx", ".local/share/pipx", ".local/share/uv", ".rustup", "go/pkg/mod")
+_BUBBLEWRAP_OPTIONS = {"read": "--ro-bind-try", "write": "--bind-try"}
+_SEATBELT_RULES = {
+    "read": "allow file-read*",
+    "write": "allow file-read* file-write*",
+    "hide": "deny file-read* file-write*",
+}
+_CANARY = """
+import socket, sys
+secret, port = sys.argv[1:]
+for name, attempt in [
+    ("read the home folder", lambda: open(secret).read(1)[0]),
+    ("write outside", lambda: open(secret, "a").write("x")),
+    ("use the network", lambda: socket.create_connection(("127.0.0.1", int(port)), 2)),
+]:
+    try:
+        attempt()
+        sys.exit(f"it lets a program {name}")
+    except OSError:
+        pass
+"""
+
+
+class Mount(Struct, frozen=True):
+    path: Path
+    access: Access
+    sources: tuple[Path, ...] = ()  # what appears at `path`, if not itself; only bubblewrap can do that
+    upper: Path | None = None  # for an overlay, where what is written is kept after all
+
+
+class Policy(Struct, frozen=True):
+    mounts: list[Mount]  # where one path lies in another, the inner one's rule holds there
+    cwd: Path | None = None
+    network: bool = False
+    nests: bool = False  # what runs inside starts a sandbox of its own
+    is_nested: bool = False  # in such a one, whose processes and /proc it must share
+
+
+def mounts(access: Access, paths: Iterable[Path]) -> list[Mount]:
+    return [Mount(path, access) for path in paths]
+
+
+def kind() -> str:
+    return "seatbelt" if shutil.which("sandbox-exec") else "bubblewrap"
+
+
+def command(policy: Policy) -> list[str]:
+    """What to put before a command line."""
+    outer_first = sorted(policy.mounts, key=lambda mount: len(mount.path.parts))
+    return _seatbelt(outer_first, policy) if kind() == "seatbelt" else _bubblewrap(outer_first, policy)
+
+
+def _bubblewrap(outer_first: list[Mount], policy: Policy) -> list[str]:
+    argv = ["bwrap", "--unshare-user", "--unshare-ipc", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    if not policy.network:
+        argv.append("--unshare-net")
+    if policy.nests and os.geteuid() == 0:
+        argv += ["--cap-add", "CAP_SETFCAP"]
+    for mount in outer_first:
+        path, sources = str(mount.path), [str(source) for source in mount.sources or [mount.path]]
+        if mount.access == "overlay":
+            argv += _overlay(mount)
+        elif mount.access != "hide":
+            argv += [_BUBBLEWRAP_OPTIONS[mount.access], sources[0], path]
+        else:
+            argv += ["--ro-bind", os.devnull, path] if mount.path.is_file() else ["--tmpfs", path]
+    argv += ["--bind", "/proc", "/proc"] if policy.is_nested else ["--unshare-pid", "--proc", "/proc"]
+    argv += ["--dev", "/dev"]
+    if all(mount.path != Path("/") for mount in outer_first):
+        argv += ["--remount-ro", "/"]
+    return [*argv, *(["--chdir", str(policy.cwd)] if policy.cwd else []), "--"]
+
+
+def _overlay(mount: Mount) -> list[str]:
+    argv = [word for source in mount.sources for word in ("--overlay-src", str(source))]
+    if not mount.upper:
+        return [*argv, "--tmp-overlay", str(mount.path)]
+    return [
+        *argv,
+        "--overlay",
+        str(mount.upper),
+        str(files.private_dir(mount.upper.with_name("work"))),
+        str(mount.path),
+    ]
+
+
+def _seatbelt(outer_first: list[Mount], policy: Policy) -> list[str]:
+    """The last rule that matches wins. Paths go in as parameters, so that none is read as a rule."""
+    rules, argv = [Path(__file__).with_name("seatbelt.sb").read_text()], ["sandbox-exec"]
+    if policy.network:
+        rules.append("(allow network* mach-lookup system-socket)")
+    for number, mount in enumerate(outer_first):
+        rules.append(f'({_SEATBELT_RULES[mount.access]} (subpath (param "P{number}")))')
+        argv += ["-D", f"P{number}={mount.path.resolve()}"]
+    return [*argv, "-p", "\n".join(rules), "--"]
+
+
+@cache
+def problem() -> str | None:
+    """Why there is no sandbox here. One counts only if a canary in it fails to read, write and connect."""
+    if kind() == "bubblewrap" and not shutil.which("bwrap"):
+        return "bwrap was not found" if sys.platform == "linux" else "sandbox-exec was not found"
+    with (
+        tempfile.NamedTemporaryFile("w", dir=files.private_dir(files.cache_dir())) as secret,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+    ):
+        print("canary", file=secret, flush=True)
+        python = os.path.realpath(sys.executable)
+        policy = Policy(mounts("read", [*tools([python]), Path(sys.base_prefix)]), cwd=Path("/"))
+        argv = [*command(policy), python, "-I", "-S", "-c", _CANARY, secret.name, str(listener.getsockname()[1])]
+        ran = subprocess.run(argv, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    return (ran.stderr.strip() or f"{argv[0]} failed") if ran.returncode else None
+
+
+def tools(programs: Iterable[str], private: Iterable[Path] = ()) -> list[Path]:
+    """The system's folders, and those of the tools on PATH and of these programs. None holds a private path."""
+    home, private = Path.home(), list(private)
+    system = map(Path, _SYSTEM + (_MACOS_SYSTEM if sys.platform == "darwin" else []))
+    wanted = {*system, *_installations(programs), *(home / name for name in _HOME_TOOLS)}
+    wanted -= {home, home / ".local", home / ".config", *home.parents}
+    allowed = {path for path in wanted if path.exists() and not any(map(path.is_relative_to, private))}
+    highest = (path for path in allowed if allowed.isdisjoint(path.parents))
+    return sorted(part for path in highest for part in _around(path, [home, *private]))
+
+
+def _installations(programs: Iterable[str]) -> set[Path]:
+    named = [Path(found) for found in map(shutil.which, programs) if found]
+    on_path = [Path(folder) for folder in os.get_exec_path() if os.path.isdir(folder)]
+    reached = [*named, *(folder / name for folder in on_path for name in ("python3", "node", "go", "rg"))]
+    reached += [interpreter for script in named for interpreter in _interpreter(script)]
+    # A repo's link or #! line can name any path, so those count only if they lead to an installed program.
+    installed = {path.parent for found in reached if os.access(found, os.X_OK) for path in (found, found.resolve())}
+    return {*on_path, *named, *(folder.parent for folder in (*on_path, *installed) if _is_prefix(folder))}
+
+
+def _interpreter(script: Path) -> list[Path]:
+    with open(script, "rb") as file:
+        return [Path(os.fsdecode(path)) for path in re.findall(rb"^#!(/[^\s\0]+)", file.read(300))]
+
+
+def _is_prefix(folder: Path) -> bool:
+    """Whether this is the bin folder of an installation, and not just of some folder with other things in it."""
+    signs = ("pyvenv.cfg", "lib", "libexec", "registry", "toolchains")
+    return folder.name in ("bin", "shims") and any((folder.parent / sign).exists() for sign in signs)
+
+
+def _around(path: Path, private: list[Path]) -> list[Path]:
+    """The path itself; or, if it holds a private path or an installation's login, all else in it."""
+    if path in private or path.name in ("credentials", "credentials.toml"):
+        return []
+    if any(path in other.parents for other in private) or any(path.glob("credentials*")):
+        inside = (child for child in path.iterdir() if not child.is_symlink())  # mounting a link would follow it
+        return [part for child in inside for part in _around(child, private)]
+    return [path]

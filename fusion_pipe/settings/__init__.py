@@ -1,1 +1,0 @@
-"""The configuration, and from the names in it to participants."""

@@ -1,1 +1,0 @@
-"""A run's folder: its status, the ledger of its calls, what follows from those, and its receipt."""
