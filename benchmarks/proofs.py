@@ -16,12 +16,21 @@ from benchmarks.measuring import seconds
 from tests.world import PIPE, write
 
 REPOS = {
-    name.partition("/")[2]: repo for name, repo in json.loads(Path(__file__).with_name("fixes.json").read_text()).items()
+    name.partition("/")[2]: repo
+    for name, repo in json.loads(Path(__file__).with_name("fixes.json").read_text()).items()
 }
 
 
 def git(repo, *args):
-    argv = ["git", "-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.com", "-c", "core.hooksPath=/dev/null"]
+    argv = [
+        "git",
+        "-c",
+        "user.name=Benchmark",
+        "-c",
+        "user.email=benchmark@example.com",
+        "-c",
+        "core.hooksPath=/dev/null",
+    ]
     return subprocess.run([*argv, *args], cwd=repo, check=True, capture_output=True).stdout.decode()
 
 

@@ -1,68 +1,22 @@
-"""report.html and the server's page, in headless Chromium."""
+"""report.html, in headless Chromium."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests import chromium
+from tests.chromium import is_inert
 from tests.model_server import ModelServer
 from tests.reviews import finds
-from tests.world import ROOT, until, write
+from tests.world import ROOT, write
 
-HOSTILE = (
-    """# Consensus
-
-**Bold**, __init__.py
-<script>document.title = 'ran'</script> <img src=URL/a onerror="document.title = 'ran'"> ![b](URL/b)
-[c](javascript:alert(1)) <style>@import 'URL/d';</style> </article></div><meta http-equiv=refresh content="0;URL/e">
-
-| One | Two |
-|---|---|
-| a_very_long_word | """
-    + "x" * 300
-    + """ |
-
-VERDICT: verified
-"""
-)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium")):
-        assert not os.environ.get("FUSION_TEST_REQUIRE_CLIS")
-        pytest.skip("needs chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.asked = []
-        page.on("request", lambda request: page.asked.append(request.url))
-        yield page
-
-
-@pytest.fixture
-def hostile():
-    with ModelServer() as server:
-        yield HOSTILE.replace("URL", server.url)
+browser, page, hostile = chromium.browser, chromium.page, chromium.hostile  # fixtures
 
 
 def html_of(world, *args, code=0):
     return Path(world.pipe("collect", "--format", "html", *args, code=code).stdout.strip())
-
-
-def is_inert(page, within):
-    return (
-        page.title() != "ran"
-        and page.locator(within).locator("script, img, style, meta, [href^=javascript]").count() == 0
-    )
 
 
 def test_a_plan_reads_from_the_decision_down_and_model_text_is_inert(world, page, hostile):
@@ -152,39 +106,3 @@ def test_a_fused_answer_and_a_stored_run_have_pages_too(world):
         f"<h2>{json.loads((old / 'receipt.json').read_text())['decision']}</h2>"
         in html_of(world, "--run", old).read_text()
     )
-
-
-def test_the_servers_page_asks_a_panel_and_compares_the_answers(world, page, hostile):
-    world.configure(panels={"duo": {"members": ["ann", "bob"], "judge": "cat"}})
-    world.script("ann", f"answer({hostile!r})")
-    world.script("cat", "print('First **words** ', flush=True); wait_for('go'); answer('and the rest.')")
-    world.env["FUSION_SERVER_API_KEY"] = "the-key"
-    with world.serving() as url:
-        assert "frame-ancestors 'none'" in page.goto(url).headers["content-security-policy"]
-        page.get_by_label("API key").fill("the-key")
-        page.keyboard.press("Tab")
-        expect(page.get_by_label("Panel")).to_have_value("duo")
-        page.get_by_label("Question").fill("Why?")
-        page.keyboard.press("Control+Enter")
-
-        expect(page.locator("#outcome")).to_contain_text("First **words**", timeout=30_000)
-        expect(page.locator("#members strong")).to_have_text("Bold")
-        write(world.stage / "go", "")
-        expect(page.get_by_role("status")).to_contain_text("3 calls", timeout=30_000)
-        assert (page.locator("#outcome h2").inner_text(), page.locator("#outcome strong").inner_text()) == (
-            "Fused answer",
-            "words",
-        )
-        assert is_inert(page, "main") and all(asked.startswith(url) for asked in page.asked)
-
-        world.script("cat", "sys.exit('quota exceeded')")
-        page.get_by_role("button", name="Ask").click()
-        expect(page.locator("#outcome")).to_contain_text("the judge, cat, failed: quota", timeout=30_000)
-        expect(page.locator("#members h3")).to_have_text(["ann", "bob"])
-
-        world.script("bob", "time.sleep(600)")
-        page.get_by_role("button", name="Ask").click()
-        until(lambda: world.called().count("bob") == 3)
-        page.get_by_role("button", name="Stop").click()
-        expect(page.locator("#outcome")).to_contain_text("You stopped it.")
-        until(lambda: len(world.processes()) == 1)
