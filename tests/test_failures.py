@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fusion_pipe.providers.failures import REMEDIES
+from fusion_pipe.providers.failures import REMEDIES, classify
 from tests.world import write
 
 
@@ -14,6 +14,7 @@ from tests.world import write
         ("pass", "error", "empty"),
         ("answer(' \\n\\u200b\\x1b[0m')", "error", "empty"),
         ("sys.exit('API Error: 429 rate limit exceeded')", "error", "rate_limit"),
+        ("sys.exit('Quota exceeded.\\nPlease retry in 2s.')", "error", "rate_limit"),
         ("answer('Not logged in · Please run /login'); sys.exit(1)", "error", "auth"),
         ("answer('A fine plan.'); sys.exit(3)", "error", "failed"),
         ("answer('Half a pl'); os.kill(os.getpid(), 9)", "error", "failed"),
@@ -34,6 +35,38 @@ def test_a_failure_is_named_and_the_others_are_kept(world, script, status, reaso
     assert [path.name for path in world.repo.glob("runs/*/draft/*")] == ["bob.md"]
     assert world.called() == ["ann", "bob"]
     assert world.processes() == []
+
+
+GOOGLES = "You exceeded your current quota, please check your plan and billing details.\n* Quota exceeded for metric: m"
+UPGRADE = "Need more? Upgrade at https://console.example.com/settings/billing"
+
+
+@pytest.mark.parametrize(
+    ("message", "reason"),
+    [
+        (f"{GOOGLES}, limit: 5\nPlease retry in 2.48s.", "rate_limit"),
+        (f"{GOOGLES}, limit: 0\nPlease retry in 2.48s.", "quota"),
+        (f"{GOOGLES}, limit: 50\nPlease retry in 31s. RequestsPerDayPerProject", "quota"),
+        (GOOGLES, "quota"),
+        ("Resource has been exhausted (e.g. check quota).", "rate_limit"),
+        ("Your quota will reset after 9s.", "rate_limit"),
+        ("Your quota will reset after 19h14m47s.", "quota"),
+        ("Server is temporarily limiting requests (not your usage limit)", "rate_limit"),
+        (f"Rate limit reached on tokens per minute (TPM). Please try again in 340ms. {UPGRADE}", "rate_limit"),
+        (f"Rate limit reached on tokens per day (TPD). Please try again in 7m12.5s. {UPGRADE}", "quota"),
+        (f"Too many requests. {UPGRADE}", "rate_limit"),
+        ("You exceeded the token rate limit. Retry after 6 seconds, or ask for more quota.", "rate_limit"),
+        ("You've hit your usage limit. Try again in 4 days 2 hours 1 minute.", "quota"),
+        ("Your workspace is out of credits. Add credits to continue.", "quota"),
+        ("To use Codex with your ChatGPT plan, upgrade to Plus.", "quota"),
+        ("You hit your spend cap set in your workspace.", "quota"),
+        ("Selected model is at capacity. Please try a different model.", "server"),
+        ("Internal server error. Try again in 2 seconds.", "server"),
+        ("Error authenticating: IneligibleTierError", "ineligible"),
+    ],
+)
+def test_a_passing_throttle_is_told_from_a_spent_quota(message, reason):
+    assert classify(message) == reason
 
 
 @pytest.mark.parametrize("ending", ["sys.exit(1)", "time.sleep(600)"])

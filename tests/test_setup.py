@@ -85,7 +85,7 @@ def test_doctor_live_tests_everyone_at_once(world):
     found = checks(world, "--live", "--timeout", "30", code=1)
 
     assert [found[name, "live"][0] for name in ("ann", "bob", "gemini")] == ["ok", "ok", "fail"]
-    assert found["gemini", "live"][1].startswith("auth")
+    assert found["gemini", "live"][1].startswith("ineligible")
     assert world.called() == ["ann", "bob"]
 
 

@@ -189,7 +189,7 @@ def _read(call: Call, streams: Streams) -> Reply | None:
 def _explain_failure(reply: Reply, code: int | None) -> None:
     said = reply.stderr.strip() or reply.stdout.strip()
     telling = [line for line in said[-20_000:].splitlines() if classify(line) != "failed"]
-    reply.reason = "not_installed" if code == 127 else classify("\n".join(telling))
+    reply.reason = "not_installed" if code == 127 else classify(said[-20_000:])
     reply.detail = telling[0] if telling else said.rpartition("\n")[2] or f"exit {code} with no answer"
 
 
