@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from fusion_pipe import prompts, rounds, workspace
+from fusion_pipe import host, prompts, workspace
 from fusion_pipe.config import Config
 from fusion_pipe.errors import FusionError
 from fusion_pipe.model import Round
@@ -68,7 +68,7 @@ def start(
     is_listed: bool = True,
 ) -> Run:
     """A new run, or the run in `folder` with this request as its brief. With `end`, that commit is frozen."""
-    rounds.require_outside_sandbox()
+    host.require_outside_sandbox()
     if folder and is_run(folder):
         return _brief_again(run_at(folder), request, config, packet)
     with new_run(folder, repo, is_listed) as run:

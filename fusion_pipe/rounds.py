@@ -1,8 +1,5 @@
 """The one engine for a round: admit everyone, call them at once, and see each seat through to its end."""
 
-import os
-import socket
-import tempfile
 from contextlib import AbstractAsyncContextManager
 from functools import cache
 from typing import Protocol
@@ -10,7 +7,7 @@ from typing import Protocol
 import anyio
 from msgspec.structs import replace
 
-from fusion_pipe import adapter, prompts
+from fusion_pipe import adapter, host, prompts
 from fusion_pipe.config import Config
 from fusion_pipe.endings import MISSING
 from fusion_pipe.errors import NESTED, FusionError, OverBudget
@@ -18,7 +15,6 @@ from fusion_pipe.model import Call, Participant, Pool, Reply, Round, Seat
 from fusion_pipe.providers import process, provider
 from fusion_pipe.providers.failures import REMEDIES
 from fusion_pipe.run.budget import Spending
-from fusion_pipe.util import files
 from fusion_pipe.util.text import fenced
 
 ASKED_AGAIN = "\n\n[Asked for the ending alone, it wrote:]\n\n"
@@ -185,19 +181,4 @@ def admit(round_: Round, seats: list[Seat], config: Config) -> None:
 def require_able_to_call() -> None:
     if process.is_below_a_participant():
         raise FusionError(NESTED)
-    require_outside_sandbox()
-
-
-def require_outside_sandbox() -> None:
-    """Codex leaves its variables set when a rule lifts its sandbox, so only trying tells."""
-    if not any(name.startswith(("CODEX_THREAD_ID", "CODEX_SANDBOX")) for name in os.environ):
-        return
-    try:
-        socket.socket().close()
-        tempfile.TemporaryFile(dir=files.private_dir(files.state_dir())).close()
-    except OSError as error:
-        raise FusionError(
-            "Codex's sandbox blocks the network and the home folder, so no model can be called from it. Approve "
-            "running this command outside the sandbox, or allow it for good by running this in your own terminal: "
-            "fusion-pipe install --codex-rule"
-        ) from error
+    host.require_outside_sandbox()

@@ -21,7 +21,7 @@ def test_install_repeat_and_undo(world):
         assert (world.home / host / "skills/fusion/SKILL.md").read_text() == SKILL.read_text()
         assert (world.home / host / "skills/fusion/pipe-path.txt").read_text() == f"{PIPE}\n"
     rule = (world.home / ".codex/rules/fusion.rules").read_text()
-    assert '"fan"' in rule
+    assert '"fan"' in rule and '"review"' in rule
     assert not any(word in rule for word in ('"trust"', '"install"', '"cleanup"'))
     world.pipe("install", "--uninstall")
     world.pipe("install", "--uninstall")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from fusion_pipe import config, rounds, selftest
+from fusion_pipe import config, host, selftest
 from fusion_pipe.commands import add_repo, add_timeout, install, repo_of
 from fusion_pipe.config import Config, roster
 from fusion_pipe.errors import DONE, FAILED, WRITE_LEAK, FusionError
@@ -37,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    rounds.require_outside_sandbox()
+    host.require_outside_sandbox()
     with ThreadPoolExecutor() as pool:
         rows = [row for cli_rows in pool.map(_cli_rows, PROVIDERS) for row in cli_rows]
     more, results = _configured_rows(args)

@@ -13,7 +13,7 @@ from fusion_pipe.util.text import listed, say
 _MANIFEST = ".fusion-pipe.json"  # what was written here, by hash: only that is ever replaced or removed
 # Not `trust`, `install` or `cleanup`: those are the user's to run.
 _PLAYBOOK_COMMANDS = ["brief", "fan", "cross", "collect", "vote", "spike", "record", "verify", "status", "cancel"]
-_PLAYBOOK_COMMANDS += ["check", "judge", "ask", "doctor", "panels"]
+_PLAYBOOK_COMMANDS += ["review", "check", "judge", "ask", "doctor", "panels"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:

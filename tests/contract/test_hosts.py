@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.contract.conftest import set_up_clis
 from tests.contract.tools import shell
 from tests.world import PIPE, write
 
@@ -86,3 +87,16 @@ def test_inside_codexs_sandbox_the_pipe_says_what_to_approve(world, server):
 
     assert "fusion-pipe install --codex-rule" in server.requests[-1].tool_results[0]
     assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("is_excluded", [False, True])
+def test_inside_claudes_sandbox_the_pipe_names_a_setting_that_works(world, server, is_excluded):
+    (world.bin / "fusion-pipe").symlink_to(PIPE)
+    sandbox = {"enabled": True, "failIfUnavailable": True, "excludedCommands": ["fusion-pipe *"] * is_excluded}
+    set_up_clis(world, server.url, {"sandbox": sandbox})
+    server.script = [shell("claude", f'fusion-pipe fan ann --task "{TASK}"'), {"text": "Done."}]
+    host(world, "claude")
+
+    [shown] = server.requests[-1].tool_results
+    assert ("1 of 1 answered" if is_excluded else '"fusion-pipe *" to `sandbox.excludedCommands`') in shown
+    assert world.called() == ["ann"] * is_excluded
