@@ -3,9 +3,10 @@ from argparse import ArgumentParser, Namespace
 
 from fusion_pipe.commands import add_run, run_of
 from fusion_pipe.errors import DONE, FAILED, RUNNING, WRITE_LEAK, FusionError
-from fusion_pipe.run import REPORTS, Run, report
+from fusion_pipe.run import REPORTS, Run, receipt, report
+from fusion_pipe.run.status import Status
 from fusion_pipe.util import files
-from fusion_pipe.util.text import note, say
+from fusion_pipe.util.text import listed, note, say
 
 # By the report's key in the status, the module whose `render(view)` makes it.
 _RENDERERS = {
@@ -31,8 +32,14 @@ def main(args: Namespace) -> int:
         raise FusionError("this run has nothing to collect. Run `fan` first.")
     paths = write_reports(run, args.format, args.blind)
     status = run.load()
-    note("\n".join(report.View(run, status).standing()))
+    view = report.View(run, status)
+    note("\n".join(view.standing()))
     say(args.json, {"run": str(run.path), **paths, "coverage": status.coverage}, list(paths.values())[-1])
+    if view.broken_seals:
+        note(f"not verified: {listed(view.broken_seals)} was changed or deleted after it was sealed. Restore it.")
+        return FAILED
+    if receipt.is_contradicted(run):
+        note("not verified: the run has changed since its decision was recorded. See how with: fusion-pipe verify")
     if status.running:
         note("The run is still going, so this is not all of it.")
         return RUNNING
@@ -45,13 +52,27 @@ def main(args: Namespace) -> int:
 def write_reports(run: Run, form: str, blind: bool) -> dict[str, str]:
     """The aggregate, and the report of that form. Returns their paths."""
     status = run.load()
-    if run.is_own and not status.running:
-        report.mode_named(status.mode).before_collect(run)
     kinds = ["aggregate"] if form == "md" else ["aggregate", form]
+    try:
+        if run.is_own and not status.running:
+            report.mode_named(status.mode).before_collect(run)
+    finally:  # an error must not leave an earlier page in place, with a decision that no longer holds
+        _write(run, kinds, blind)
+    return {kind: str(run.path / REPORTS[kind]) for kind in kinds}
+
+
+def _write(run: Run, asked: list[str], blind: bool) -> None:
     with run.edit() as status:
         view = report.View(run, status, blind)
+        kinds = dict.fromkeys([*asked, *_untrue_reports(run, status)])
         contents = {kind: importlib.import_module(_RENDERERS[kind]).render(view) for kind in kinds}
         for kind, content in contents.items():
             files.write(run.path / REPORTS[kind], content)
             setattr(status, kind, files.sha256(content))
-    return {kind: str(run.path / REPORTS[kind]) for kind in kinds}
+
+
+def _untrue_reports(run: Run, status: Status) -> list[str]:
+    """Those that were edited, and a page whose decision the files now contradict."""
+    written = receipt.written_reports(run)
+    edited = [kind for kind in _RENDERERS if kind in written and written[kind] != getattr(status, kind)]
+    return [*edited, "html"] if "html" in written and receipt.is_contradicted(run) else edited

@@ -40,7 +40,7 @@ class Bar(Struct):
 
 def render(view: View) -> str:
     run, status = view.run, view.status
-    task, (decision, remarks) = prompts.task_in(run.brief(status)).strip(), _decision(run, status)
+    task, (decision, remarks) = _task(view), _decision(run, status)
     rounds = [(name, kept, view.entries(kept)) for name, kept in status.rounds.items()]
     calls = [(name, call) for name, kept in status.rounds.items() for call in kept.calls]
     timeline, span = ([], 0.0) if view.blind else _timeline(calls)  # times would tell who is who
@@ -53,7 +53,7 @@ def render(view: View) -> str:
         decision=decision,
         remarks=remarks,
         scripted=any(call.scripted for _, call in calls),
-        result=_result(run, status),
+        result=_result(view),
         concerns={} if view.blind else view.concerns(),
         account=None if view.blind else _text(run, "debate.md"),
         review=reports.shown(view, records.read(status)) if status.mode == "review" else None,
@@ -92,7 +92,15 @@ def _decision(run: Run, status: Status) -> tuple[str, list[str]]:
     return kept.decision, remarks
 
 
-def _result(run: Run, status: Status) -> tuple[str, str] | None:
+def _task(view: View) -> str:
+    is_changed = view.status.brief.file in view.broken_seals
+    return report.CHANGED if is_changed else prompts.task_in(view.run.brief(view.status)).strip()
+
+
+def _result(view: View) -> tuple[str, str] | None:
+    run, status = view.run, view.status
+    if view.broken_seals:
+        return None
     if plan := _text(run, "plan.md"):
         return "The plan", plan
     if (vote := status.latest_vote()) and vote.plan_copy:

@@ -131,10 +131,23 @@ def problems(run: Run, receipt: Receipt) -> list[str]:
     return found
 
 
+def is_contradicted(run: Run) -> bool:
+    """Whether it has a receipt that its files no longer bear out."""
+    try:
+        return run.is_recorded and bool(problems(run, read(run)))
+    except FusionError:
+        return True
+
+
+def written_reports(run: Run) -> dict[str, str]:
+    """By key in the status, the hash of each report that is there now."""
+    paths = {kind: run.path / name for kind, name in REPORTS.items()}
+    return {kind: files.sha256(path.read_bytes()) for kind, path in paths.items() if path.is_file()}
+
+
 def changed_reports(run: Run, status: Status) -> list[str]:
-    written = {name: getattr(status, kind) for kind, name in REPORTS.items() if (run.path / name).is_file()}
-    changed = (name for name, sha256 in written.items() if files.sha256((run.path / name).read_bytes()) != sha256)
-    return [f"{name} is not as `collect` wrote it" for name in changed]
+    changed = (kind for kind, sha256 in written_reports(run).items() if sha256 != getattr(status, kind))
+    return [f"{REPORTS[kind]} is not as `collect` wrote it (run `collect` to write it again)" for kind in changed]
 
 
 def _changed_files(run: Run, receipt: Receipt) -> list[str]:
