@@ -33,6 +33,8 @@ async def _run(call: Call) -> Reply:
     reply = await process.salvage(sent) or await _with_retries(sent, launch)
     reply.redacted = sent.prompt != call.prompt or sent.chat != call.chat
     _clean(reply, secrets)
+    if reply.reason == "truncated" and reply.hit_token_limit and reply.text and "max_tokens" in (call.chat or {}):
+        reply.reason = reply.detail = None  # a client of `serve` asked for no more than this
     if call.stream:
         call.stream.finish(reply)
     return reply

@@ -142,6 +142,7 @@ class Reply(Outcome, kw_only=True):
     text: str = ""
     tool_call: ToolCall | None = None
     retry_after: float | None = None  # seconds; set for a passing failure that the program did not retry itself
+    hit_token_limit: bool = False  # the model stopped because it had written `max_tokens`
     redacted: bool = False  # a credential was taken out of the prompt or of this
     stdout: str = ""
     stderr: str = ""
