@@ -20,10 +20,12 @@ from fusion_pipe.run.status import Author, Brief, Status
 from fusion_pipe.util import files, redact
 from fusion_pipe.util.git import private_git
 from fusion_pipe.util.text import fenced, listed, note, one_line, unique
-from fusion_pipe.workspace import checkout, copies
+from fusion_pipe.workspace import Source, checkout, copies
 
 _TREE_LINES, _COMMITS, _LESSONS = 120, 10, 3
-_INSTRUCTION_CHARS, _LESSON_CHARS = 8000, 1500
+_INSTRUCTION_CHARS, _LESSON_CHARS = 8000, 1500  # of each
+_REVIEW_INSTRUCTION_CHARS = 4000  # of all
+_MOST_DEPENDENCY_FOLDERS = 10
 _QUESTION_DAYS = 1  # after that, a repeated question is asked afresh
 _INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", ".github/copilot-instructions.md")
 _LEFT_OUT = {
@@ -31,7 +33,7 @@ _LEFT_OUT = {
     "large": f"Uncommitted files over {workspace.MAX_FILE // 10**6} MB",
     "unreadable": "Unreadable",
     "overlooked": "Edits that git was told to overlook, by assume-unchanged or skip-worktree",
-    "dependencies": "Dependency folders (`carry:` in the configuration adds them)",
+    "dependencies": "Dependency folders, which can be read where they are (`carry:` in the configuration adds them)",
 }
 
 
@@ -56,6 +58,7 @@ class Packet(Struct, frozen=True):
     role: str = "draft"
     author: Author | None = None
     review: Any = None  # for the status
+    changed: frozenset[str] = frozenset()  # paths
 
 
 def start(
@@ -64,21 +67,20 @@ def start(
     repo: Path,
     config: Config,
     packet: Callable[[Run, Path], Packet] | None = None,
-    end: str | None = None,
     is_listed: bool = True,
 ) -> Run:
-    """A new run, or the run in `folder` with this request as its brief. With `end`, that commit is frozen."""
+    """A new run, or the run in `folder` with this request as its brief."""
     host.require_outside_sandbox()
     if folder and is_run(folder):
         return _brief_again(run_at(folder), request, config, packet)
     with new_run(folder, repo, is_listed) as run:
-        snapshot = workspace.freeze(run, config.carry, end)
+        snapshot = workspace.freeze(run, config.carry, request.subject.source if request.subject else Source())
         with run.edit() as status:
             status.snapshot = snapshot
         _write(run, request, config, packet)
-    # Dependencies matter to spikes, and a prompt that is sent as it is leads to none.
-    left_out = {path: why for path, why in snapshot.left_out.items() if not request.verbatim or why != "dependencies"}
-    for line in _left_out_lines(left_out):
+    # A copy's dependencies matter to spikes, and neither a review nor a prompt that is sent as it is leads to one.
+    may_spike = not (request.verbatim or request.subject)
+    for line in _left_out_lines({p: why for p, why in snapshot.left_out.items() if may_spike or why != "dependencies"}):
         note(f"Left out of the copy. {line}")
     return run
 
@@ -90,9 +92,14 @@ def _brief_again(run: Run, request: Request, config: Config, packet: Callable[[R
         if request.subject or status.mode == "review" or status.brief.role != Packet().role:
             raise FusionError("a review has one brief, on a tree frozen for it. Start a new run, with --after.")
         _write(run, request, config, packet)
-    elif changed := workspace.refresh_drift(run):
-        raise FusionError(f"{run.path} froze the code before {listed(changed)} changed. Give --run a new folder.")
+    else:
+        require_unchanged(run)
     return run
+
+
+def require_unchanged(run: Run) -> None:
+    if changed := workspace.refresh_drift(run):
+        raise FusionError(f"{run.path} froze the code before {listed(changed)} changed. Give --run a new folder.")
 
 
 def unfinished(request: Request, repo: Path, round_: Round, is_detached: bool, is_ask: bool = False) -> Run | None:
@@ -100,7 +107,9 @@ def unfinished(request: Request, repo: Path, round_: Round, is_detached: bool, i
     names = {seat.participant.name for seat in round_.seats}
     for run in islice(own_runs(repo), 50):
         status = run.load()
-        if status.brief.key != request.key or status.roster.keys() != names:
+        # A review's preset may have added further samples of those who were named.
+        seated = {name for name in status.roster if name in names or not (request.subject and "#" in name)}
+        if status.brief.key != request.key or seated != names:
             continue
         if status.write_leak or run.is_recorded or not _lacks_answers(run, status, round_, is_ask):
             return None
@@ -116,20 +125,28 @@ def unfinished(request: Request, repo: Path, round_: Round, is_detached: bool, i
 
 def _lacks_answers(run: Run, status: Status, round_: Round, is_ask: bool) -> bool:
     played = status.roster_rounds()
-    if round_.role.name not in played or "vote" in played or (is_ask and run.days_old > _QUESTION_DAYS):
+    role = status.brief.role if status.mode == "review" else round_.role.name
+    if role not in played or "vote" in played or (is_ask and run.days_old > _QUESTION_DAYS):
         return False
-    calls = (call for name in played.values() for call in status.rounds[name].latest_calls())
-    if any(call.status != "ok" and call.reason != "late" for call in calls):
+    if _was_cut_short(status):
         return True
     is_judged = any(kept.answers() for kept in status.rounds.values() if kept.role_name == "judge")
     return is_ask and len(status.roster) > 1 and not is_judged
 
 
+def _was_cut_short(status: Status) -> bool:
+    calls = (call for name in status.roster_rounds().values() for call in status.rounds[name].latest_calls())
+    has_failed_call = any(call.status != "ok" and call.reason != "late" for call in calls)
+    return has_failed_call or any(kept.failed and not kept.report for kept in status.rounds.values())
+
+
 @contextmanager
-def scratch_run(request: Request, repo: Path, config: Config) -> Iterator[Run]:
+def scratch_run(
+    request: Request, repo: Path, config: Config, packet: Callable[[Run, Path], Packet] | None = None
+) -> Iterator[Run]:
     """A run that leaves nothing behind."""
     with tempfile.TemporaryDirectory() as folder:
-        run = start(request, folder, repo, config, is_listed=False)
+        run = start(request, folder, repo, config, packet, is_listed=False)
         try:
             yield run
         finally:
@@ -173,26 +190,38 @@ def _write(run: Run, request: Request, config: Config, packet: Callable[[Run, Pa
 
 def _compose(run: Run, copy: Path, request: Request, added: Packet) -> list[tuple[str | None, str]]:
     """The brief in parts, each with the path of the file that it shows, if any."""
-    paths = copies.paths(copy)
-    log = "" if request.subject else _recent_commits(copy)  # in a review, commit messages are the author's assurances
-    instructions, omitted = _instructions(copy, request)
-    tree, unlisted = _tree(paths)
+    instructions, omitted = _instructions(copy, request, added.changed)
     omitted = ["Whatever git ignores.", *_left_out_lines(run.snapshot.left_out), *omitted]
-    if unlisted:
-        omitted.append(f"From the listing above: {unlisted} of {len(paths)} files. They are there to read.")
+    folders = "\n".join(map(str, copies.workspace(run, copy).dependencies[:_MOST_DEPENDENCY_FOLDERS]))
     sections = {
         "Task": request.task.strip(),
         "Focus": request.focus,
         "Folder": f"The task was given in `{one_line(request.folder)}/`." if request.folder != "." else None,
-        "Files": fenced("\n".join(tree)) if tree else "The folder is empty.",
-        "Recent commits": log,
+        # A review starts from what changed, and commit messages are only its author's assurances.
+        **({"Files": _top_level(copy)} if request.subject else _outline(copy, omitted)),
         **{f"The repo's instructions: {name}": fenced(text) for name, text in instructions.items()},
-        "Lessons from earlier runs": "\n\n".join(map(fenced, _lessons(run))),
+        "Installed dependencies": folders and prompts.render("parts/dependencies", folders=fenced(folders)).strip(),
+        "Lessons from earlier runs": "\n\n".join(map(fenced, _lessons(run)[: 1 if request.subject else _LESSONS])),
         **added.overview,
     }
     head = "# Brief\n\n" + "".join(f"## {title}\n\n{body}\n\n" for title, body in sections.items() if body)
     tail = "## Left out\n\n" + "".join(f"- {line}\n" for line in omitted)
     return [(None, head), *((path, f"{text}\n\n") for path, text in added.sections.items()), (None, tail)]
+
+
+def _top_level(copy: Path) -> str:
+    names = {path.partition("/")[0] + ("/" if "/" in path else "") for path in copies.paths(copy)}
+    return fenced(one_line(listed(sorted(names), 40), 600)) if names else "The folder is empty."
+
+
+def _outline(copy: Path, omitted: list[str]) -> dict[str, str]:
+    """The sections on the whole repo. What they leave out is added to `omitted`."""
+    paths = copies.paths(copy)
+    tree, unlisted = _tree(paths)
+    if unlisted:
+        omitted.append(f"From the listing above: {unlisted} of {len(paths)} files. They are there to read.")
+    listing = fenced("\n".join(tree)) if tree else "The folder is empty."
+    return {"Files": listing, "Recent commits": _recent_commits(copy)}
 
 
 def _recent_commits(copy: Path) -> str:
@@ -227,20 +256,28 @@ def _tree(paths: list[str]) -> tuple[list[str], int]:
     return lines, len(paths) - sum(not name.endswith("/") for name in shown)
 
 
-def _instructions(copy: Path, request: Request) -> tuple[dict[str, str], list[str]]:
+def _instructions(copy: Path, request: Request, changed: frozenset[str]) -> tuple[dict[str, str], list[str]]:
     """The repo's instructions for agents, by file; and a line for each such file that is left out."""
     found, omitted = dict[str, str](), []
     folder = Path(request.folder)
     for name in (str(parent / name) for parent in (*reversed(folder.parents), folder) for name in _INSTRUCTIONS):
-        if name in request.named or not os.path.isfile(copy / name):
+        # Work under review must not instruct its own reviewers, through a link either.
+        if name in request.named or not os.path.isfile(copy / name) or _is_among(copy / name, copy, changed):
             continue
+        room = _REVIEW_INSTRUCTION_CHARS - sum(map(len, found.values())) if request.subject else _INSTRUCTION_CHARS
         with open(copy / name, encoding="utf-8-sig", errors="replace") as file:
             text = file.read(_INSTRUCTION_CHARS + 1)
-        if len(text) > _INSTRUCTION_CHARS or "\0" in text:
+        if not text.strip() or text in (checkout.DISARMED, *found.values()):
+            continue
+        if len(text) > room or "\0" in text:
             omitted.append(f"{name}, the repo's instructions, is too long or not UTF-8. Read it there.")
-        elif text.strip() and text not in (checkout.DISARMED, *found.values()):
+        else:
             found[name] = text
     return found, omitted
+
+
+def _is_among(file: Path, copy: Path, paths: frozenset[str]) -> bool:
+    return any(os.path.relpath(place, copy) in paths for place in (file, file.parent, file.resolve()))
 
 
 def _lessons(run: Run) -> list[str]:

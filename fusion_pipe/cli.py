@@ -17,6 +17,7 @@ from fusion_pipe.errors import FAILED, INTERRUPTED, NESTED, PARTICIPANT_MARKER, 
 # Each has a module in commands/, with `add_arguments(parser)` and `main(args)`. Here are its summary and an example.
 COMMANDS = {
     "brief": ("Start a run: freeze the repo and write brief.md.", '"Add rate limits" --file api.py'),
+    "review": ("Review your work: call the reviewers, run the tests and proofs, print the findings.", "--diff main"),
     "fan": ("Call everyone at once, blind.", 'claude codex --task "Add rate limits"'),
     "cross": ("Have each draft, or serious finding, checked by another.", "--all"),
     "vote": ("Everyone votes on that exact text.", "proposal.md"),

@@ -4,7 +4,8 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusion_pipe.commands.cross import pair
+from fusion_pipe.crosschecks import pair
+from fusion_pipe.model import Participant
 
 SIGNED = "answer(f'I am {name}. Marker-{name.upper()} in {os.getcwd()}/app.py:1\\n\\n-- Claude Opus')"
 
@@ -64,11 +65,11 @@ def test_a_blind_aggregate_names_nobody(world):
 
 @given(st.lists(st.sampled_from("abcd"), min_size=2, max_size=12), st.integers())
 def test_pairing_crosses_families_wherever_it_can(kinds, seed):
-    families = {f"p{number}": kind for number, kind in enumerate(kinds)}
-    pairs = pair(families, seed)
+    members = [Participant(f"p{number}", "command", kind) for number, kind in enumerate(kinds)]
+    pairs = pair(members, seed)
 
-    assert pairs == pair(dict(reversed(families.items())), seed)
-    assert sorted(a for a, _ in pairs) == sorted(b for _, b in pairs) == sorted(families)
+    assert pairs == pair(members[::-1], seed)
+    assert Counter(a for a, _ in pairs) == Counter(b for _, b in pairs) == Counter(members)
     assert all(a != b for a, b in pairs)
     unavoidable = max(0, 2 * max(Counter(kinds).values()) - len(kinds))
-    assert sum(families[a] == families[b] for a, b in pairs) == unavoidable
+    assert sum(a.family == b.family for a, b in pairs) == unavoidable

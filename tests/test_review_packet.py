@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.credentials import BODY, KEY
-from tests.reviews import BAD, GOOD, TRUE, break_it, findings, finds, refusal, review
+from tests.reviews import GOOD, TRUE, break_it, findings, finds, refusal, review
 from tests.world import ROOT, contents, write
 
 
@@ -13,7 +13,7 @@ def packet(world, *args):
     return (Path(world.pipe("brief", *args).stdout.strip()) / "brief.md").read_text()
 
 
-def test_the_packet_names_every_change_and_shows_files_whole(world):
+def test_the_packet_names_every_change_and_shows_hunks(world):
     long = "".join(f"line {n}\n" for n in range(200))
     world.commit({"old name.txt": long, "gone.txt": "gone\n", ".env": "A=hunter2\n", ".gitattributes": "*.py -diff\n"})
     break_it(world)
@@ -36,11 +36,10 @@ def test_the_packet_names_every_change_and_shows_files_whole(world):
         ".env: modified; not shown: a credential file",
         "docs/guide.md: changed in type",
         "é.py: added",
-        "+    return min(value, high + 1)",
+        "3 +    return min(value, high + 1)",
     ):
         assert f"\n{line}\n" in text
-    assert BAD in text
-    assert long in text
+    assert "line 7" not in text
     assert not any(words in text for words in ("Trust me", "hunter", BODY))
     assert contents(world.repo) == before
     assert world.status()["write_leak"] is False
@@ -73,7 +72,7 @@ def test_a_change_inside_a_submodule_is_shown(world):
     world.commit({})
     world.commit({"lib.py": "two\n"}, cwd=world.repo / "used")
 
-    assert "--- a/used/lib.py\n+++ b/used/lib.py\n@@ -1 +1 @@\n-one\n+two\n" in packet(world, "--diff")
+    assert "used/lib.py (modified)\n\n```text\n@@ -1 +1 @@\n  -one\n1 +two\n" in packet(world, "--diff")
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def main(args: Namespace) -> int:
     removed = copies.evict(0, only=named.id if named else "")
     deleted = _delete_runs(named, args) if args.answers else []
     if not named:
-        for cache in ("history", "builds"):
+        for cache in ("history", "builds", "pulls"):
             files.evict(files.cache_dir() / cache, keep=0)
     _delete_orphaned_calls()
     say(

@@ -13,12 +13,13 @@ _RENDERERS = {
     "aggregate": "fusion_pipe.run.report",
     "html": "fusion_pipe.html.report",
     "sarif": "fusion_pipe.review.sarif",
+    "github": "fusion_pipe.review.github",
 }
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--blind", action="store_true", help="hide who wrote what")
-    formats = "md (default); html also writes report.html, and sarif a review's findings.sarif"
+    formats = "md (default); or also html, or for a review sarif or github"
     parser.add_argument("--format", metavar="FORMAT", choices=["md", *list(_RENDERERS)[1:]], default="md", help=formats)
     add_run(parser)
 
@@ -27,7 +28,7 @@ def main(args: Namespace) -> int:
     run = run_of(args)
     status = run.load()
     if status.mode != "review" and args.format not in ("md", "html"):
-        raise FusionError(f"--format {args.format} is for a review's findings. Run `fan --role review` first.")
+        raise FusionError(f"--format {args.format} is for a review's findings. Run `review` first.")
     if not status.rounds and status.mode != "review":
         raise FusionError("this run has nothing to collect. Run `fan` first.")
     paths = write_reports(run, args.format, args.blind)

@@ -1,15 +1,11 @@
-import random
 from argparse import ArgumentParser, Namespace
 from itertools import permutations
 
-from fusion_pipe import config, prompts
+from fusion_pipe import config, crosschecks
 from fusion_pipe.commands import _calling, own_run_of
 from fusion_pipe.config import roster
 from fusion_pipe.errors import FusionError
-from fusion_pipe.model import ROLES, Round, RoundFacts, Seat
 from fusion_pipe.review import disputes
-from fusion_pipe.util import redact
-from fusion_pipe.util.text import fenced
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -35,26 +31,6 @@ def main(args: Namespace) -> int:
     if args.rebut or args.by or args.ids:
         raise FusionError("ids, --rebut and --by are for a review's findings. Leave them out.")
     source, drafts = _calling.drafts_of(status, "cross")
-    authors = {member.name: member for member in roster.pinned(status.roster, settings, sorted(drafts))}
-    families = {name: member.family for name, member in authors.items()}
-    pairs = list(permutations(authors, 2)) if args.all else pair(families, seed)
-    texts = {author: run.unsigned(status, call) for author, call in drafts.items()}
-    asks = {
-        author: prompts.render("cross", brief=run.brief(status), draft=fenced(text)) for author, text in texts.items()
-    }
-    seats = [Seat(authors[checker], asks[author], author) for checker, author in pairs]
-    facts, spared = RoundFacts(of=source, seed=seed), redact.examples_in(texts.values())
-    round_ = Round(ROLES["cross"], status.check_key(source), seats, facts, spared=spared)
-    return _calling.play(run, round_, settings, args)
-
-
-def pair(families: dict[str, str], seed: int) -> list[tuple[str, str]]:
-    """(checker, author): each checks one and is checked once, with as few pairs within a family as there can be."""
-    shuffle = random.Random(seed).sample
-    kinds = sorted(set(families.values()))
-    order = shuffle(kinds, len(kinds))
-    line = sorted(shuffle(sorted(families), len(families)), key=lambda name: order.index(families[name]))
-    # Families stand together, so stepping over the largest lands in another one wherever that is possible.
-    largest = max(list(families.values()).count(kind) for kind in kinds)
-    step = largest % len(line) or 1
-    return [(name, line[(index + step) % len(line)]) for index, name in enumerate(line)]
+    authors = roster.pinned(status.roster, settings, sorted(drafts))
+    pairs = list(permutations(authors, 2)) if args.all else crosschecks.pair(authors, seed)
+    return _calling.play(run, crosschecks.round_of(run, status, source, pairs, seed), settings, args)

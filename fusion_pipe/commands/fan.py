@@ -4,13 +4,13 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 
-from fusion_pipe import brief, config, prompts, rounds
+from fusion_pipe import brief, config, crosschecks, prompts, rounds
 from fusion_pipe.brief import Request
 from fusion_pipe.commands import _calling, folder_of, own_run_of, repo_of, text_of
 from fusion_pipe.config import Config, roster
 from fusion_pipe.errors import FusionError, unknown
 from fusion_pipe.model import ROLES, Participant, Role, Round, RoundFacts, Seat, role_named
-from fusion_pipe.run import Run, is_run, report
+from fusion_pipe.run import Run, is_run, report, runner
 from fusion_pipe.run.budget import Spending
 from fusion_pipe.util.text import note
 
@@ -24,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--role", metavar="NAME", help=f"{', '.join(FAN_ROLES)} (default: a review's own, else draft)")
     parser.add_argument("--task", metavar="TEXT", help="start a run with this task")
     parser.add_argument("--prompt", metavar="FILE", help="send this file in place of the template and the brief")
+    parser.add_argument("--cross", action="store_true", help="also check each draft as it comes, and collect blind")
     parser.add_argument("--web-search", action="store_true", help="for those who have it")
     _calling.add_round(parser)
 
@@ -34,7 +35,7 @@ def main(args: Namespace) -> int:
     run = own_run_of(args) if task is None or is_run(args.run) else None
     repo = run.repo if run else repo_of(args)
     settings = config.load(repo, args.timeout)
-    role = _role(args.role or (run.load().brief.role if run else "draft"), has_prompt=bool(args.prompt))
+    role = _role(args.role or (run.load().brief.role if run else "draft"), bool(args.prompt), args.cross)
     members = members_of(run, role, settings, args.participants, args.panel)
     fan = partial(_fan, role, task if args.prompt else None, members, settings, args)
     if run and (task is None or args.prompt):
@@ -53,12 +54,14 @@ def _briefed(
     return nullcontext(brief.start(request, str(run.path) if run else args.run, repo, settings))
 
 
-def _role(name: str, has_prompt: bool) -> Role:
+def _role(name: str, has_prompt: bool, is_checked: bool) -> Role:
     if not has_prompt and name not in FAN_ROLES:
         raise unknown("role", name, FAN_ROLES)
     role = role_named(name)
     if not role.for_fan or name in _OTHER_FOLDERS or not re.fullmatch(r"[a-z]([\w-]{0,30}[a-z_])?\d*", name):
         raise FusionError(f"'{name}' cannot name a role. Use another lower-case word.")
+    if is_checked and role.mode != "plan":
+        raise FusionError("--cross checks drafts. For a review's findings, run `cross` afterwards.")
     return role
 
 
@@ -79,16 +82,42 @@ def _admit_or_resume(request: Request, repo: Path, round_: Round, settings: Conf
     """Refuse before a run is made for nothing; and find the one that this command left unfinished, if any."""
     rounds.admit(round_, round_.seats, settings)
     caps = config.overlaid(settings.budget, _calling.caps_of(args))
-    Spending(caps, [], []).require([seat.participant.name for seat in round_.seats])
+    names = [seat.participant.name for seat in round_.seats]
+    Spending(caps, [], []).require(names * 2 if args.cross and len(names) > 1 else names)
     return None if args.run else brief.unfinished(request, repo, round_, args.detach)
 
 
 def _fan(
     role: Role, own_prompt: str | None, members: list[Participant], settings: Config, args: Namespace, run: Run
 ) -> int:
-    mode, status = report.mode_named(role.mode), run.load()
-    prompt = own_prompt or prompts.render(role.name, brief=run.brief(status), **mode.slots(run, settings))
-    facts = RoundFacts(panel=roster.panel_name(args.participants, args.panel, settings))
+    panel = roster.panel_name(args.participants, args.panel, settings)
+    round_ = round_of(run, role, members, settings, panel, own_prompt, args.web_search)
+    if args.cross and args.dry_run:
+        note("Each draft would also be checked, at one more call.")
+    elif args.cross:
+        return _fan_and_cross(run, round_, settings, args)
+    return _calling.play(run, round_, settings, args, after=partial(report.mode_named(role.mode).after_round, run))
+
+
+def _fan_and_cross(run: Run, round_: Round, settings: Config, args: Namespace) -> int:
+    _calling.apply_caps(run, settings, args)
+    with runner.holding(run, settings) as store:
+        runner.begin(store, round_)
+        runner.supervise(store, partial(crosschecks.play, store, round_), shows_table=True)
+        runner.end_with_aggregate(store, blind=True)
+    return report.show(run, args.json)
+
+
+def round_of(
+    run: Run,
+    role: Role,
+    members: list[Participant],
+    settings: Config,
+    panel: str | None,
+    own_prompt: str | None = None,
+    web_search: bool = False,
+) -> Round:
+    mode = report.mode_named(role.mode)
+    prompt = own_prompt or prompts.render(role.name, brief=run.brief(run.load()), **mode.slots(run, settings))
     seats = [Seat(member, prompt) for member in members]
-    round_ = Round(role, prompts.key_of(prompt, args.web_search), seats, facts, args.web_search)
-    return _calling.play(run, mode.adapt(run, round_), settings, args, after=partial(mode.after_round, run))
+    return mode.adapt(run, Round(role, prompts.key_of(prompt, web_search), seats, RoundFacts(panel=panel), web_search))

@@ -51,7 +51,7 @@ def main(args: Namespace) -> int:
 
 def _pass_plan_gate(run: Run, status: Status, plan: str | None, decision: str, reason: str | None) -> None:
     if decision in ("ship", "revise"):
-        raise FusionError(f"nobody has reviewed this, so it cannot end as {decision}. Run `fan --role review`.", FAILED)
+        raise FusionError(f"nobody has reviewed this, so it cannot end as {decision}. Run `review`.", FAILED)
     if decision == "operator_decision" and not reason:
         raise FusionError("operator_decision needs the operator's ruling. Give their words with --reason.", FAILED)
     _require(

@@ -6,6 +6,7 @@ import stat
 from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import chain, groupby
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ from fusion_pipe.util.text import fenced, one_line
 from fusion_pipe.workspace import copies
 
 _MOST_FILES, _MOST_WORDS = 40, 24
+_REACHES = (400, 120, 40)  # lines on each side of an edit
 _GENERATED = re.compile(r"(\.lock|-lock\.\w+|\.min\.\w+|\.map|\.svg)$")
 
 
@@ -29,7 +31,7 @@ def up_to(tokens: int) -> Callable[[Call, str], Call]:
 
 def _with_files(tokens: int, call: Call, brief: str) -> Call:
     """The call with whole files after its brief, the most relevant first."""
-    if call.prompt == brief or not call.prompt.startswith(brief):  # the user's own prompt, or a part of a packet
+    if call.prompt == brief or brief not in call.prompt:  # the user's own prompt, or a part of a packet
         return replace(call, saw=[])
     participant = call.participant
     context = participant.context or min(provider(participant.kind).context(participant) or tokens, tokens)
@@ -40,19 +42,58 @@ def _with_files(tokens: int, call: Call, brief: str) -> Call:
 
 @lru_cache(4)  # most seats of a round have the same prompt and the same room
 def _filled(prompt: str, copy: Path, block: bool, brief: str, room: int) -> tuple[str, list[str]]:
-    task, job = prompts.task_in(brief), prompt.removeprefix(brief)
-    room -= len((prompt + prompts.render("parts/files", files="")).encode(errors="replace"))
-    chosen: dict[str, str] = {}
-    for path in _relevant(copy, task, job)[:_MOST_FILES] if room > 0 else ():
-        if f"## File: {path}\n" in brief or f"## Change: {path} (" in brief or (copy / path).stat().st_size > room:
-            continue
-        text = (copy / path).read_text("utf-8-sig", "replace")
-        section = f"## File: {one_line(path, 1000)}\n\n{fenced(text)}\n\n"
-        size = len(section.encode(errors="replace"))
-        if size <= room and "\0" not in text and not (block and MARK in text):
-            chosen[path], room = section, room - size
-    longer = f"{brief}\n{prompts.render('parts/files', files=''.join(chosen.values()))}{job}"
+    before, _, after = prompt.partition(brief)
+    room -= len((prompt + prompts.render("parts/files", files="")).encode(errors="replace")) + 1
+    edits, chosen = _edits(brief, copy), dict[str, str]()
+    topic = "\n".join([prompts.task_in(brief), *re.findall(r"(?m)^ *\d* [+-].*", brief if edits else "")])
+    cited = after + brief.rpartition("\n## Left out\n")[2]
+    others = (
+        [path for path in _relevant(copy, topic, cited)[:_MOST_FILES] if not _is_in(brief, path)] if room > 0 else []
+    )
+    for place, path in enumerate([*edits, *others]):
+        # Each edited file has a share, so that a large one leaves room for the other edits and for related files.
+        most = room // max(1, len(edits) - place + bool(others))
+        if (section := _section(copy, path, edits.get(path, []), most)) and not (block and MARK in section):
+            chosen[path] = section
+            room -= len(section.encode(errors="replace"))
+    longer = f"{before}{brief}\n{prompts.render('parts/files', files=''.join(chosen.values()))}{after}"
     return (longer, list(chosen)) if room >= 0 else (prompt, [])
+
+
+def _is_in(brief: str, path: str) -> bool:
+    return f"## File: {path}\n" in brief or f"## Change: {path} (" in brief
+
+
+def _edits(brief: str, copy: Path) -> dict[str, list[int]]:
+    """For each file of which a review's brief shows only hunks, the lines at which those start."""
+    edits, known = {}, set(copies.paths(copy))
+    for section in brief.split("\n## Change: ")[1:]:
+        title = re.match(r"(.*) \((modified|renamed)[^;\n]*\)\n", section)
+        if title and title[1] in known and not (copy / title[1]).is_symlink():
+            edits[title[1]] = [int(start) for start in re.findall(r"(?m)^@@ \S+ \+(\d+)", section)]
+    return edits
+
+
+def _section(copy: Path, path: str, edited_lines: list[int], room: int) -> str | None:
+    """The whole file, or else as much around its edits as fits."""
+    if not edited_lines and (copy / path).stat().st_size > room:
+        return None
+    text = (copy / path).read_text("utf-8-sig", "replace")
+    forms = (_around(text, edited_lines, reach) for reach in _REACHES if edited_lines)
+    for form in chain([text], forms) if "\0" not in text else ():
+        section = f"## File: {one_line(path, 1000)}\n\n{fenced(form)}\n\n"
+        if len(section.encode(errors="replace")) <= room:
+            return section
+    return None
+
+
+def _around(text: str, edited_lines: list[int], reach: int) -> str:
+    wanted = {number for line in edited_lines for number in range(line - reach, line + reach)}
+    shown = []
+    for is_wanted, group in groupby(enumerate(text.split("\n"), 1), key=lambda row: row[0] in wanted):
+        rows = list(group)
+        shown += [row for _, row in rows] if is_wanted else [f"[lines {rows[0][0]} to {rows[-1][0]} are left out]"]
+    return "\n".join(shown)
 
 
 def _relevant(copy: Path, task: str, job: str) -> list[str]:

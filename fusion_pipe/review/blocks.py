@@ -37,6 +37,7 @@ class Reading(Struct):
     findings: list[Wording] = field(default_factory=list)
     covered: list[str] = field(default_factory=list)
     not_covered: list[str] = field(default_factory=list)
+    fixed: list[str] = field(default_factory=list)
     abstains: bool = False
     has_block: bool = False
     unreadable: list[str] = field(default_factory=list)  # blocks that may have held more than could be read
@@ -177,6 +178,7 @@ def _add(reading: Reading, block: Json, is_own: bool) -> None:
     reading.abstains |= str(block.get("abstain")).lower() not in ("none", "false", "")
     if is_own:
         reading.covered += (text for text in map(_text, _listed(block.get("covered"))) if re.search(r"\w", text))
+        reading.fixed += (_text(name).strip().upper() for name in _listed(block.get("fixed")))
     # Whatever else the block lists may be findings under another name.
     others = [value for key, value in block.items() if key not in ("findings", "covered", "not_covered")]
     reading.findings += (wording(item) for other in _blocks_in(others) for item in _listed(other["findings"]))

@@ -1,22 +1,25 @@
 """What changed between a base and the frozen tree, file by file."""
 
 import re
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from fusion_pipe import workspace
-from fusion_pipe.errors import FusionError
 from fusion_pipe.run import Run
 from fusion_pipe.run.status import Layer
 from fusion_pipe.util import redact
-from fusion_pipe.util.git import SUBMODULE, Git, scratch_git, user_git
+from fusion_pipe.util.git import SUBMODULE, Git, GitError, scratch_git, user_git
 from fusion_pipe.workspace import MAX_FILE, history
 
 _KINDS = {"A": "added", "D": "deleted", "M": "modified", "T": "changed in type", "R": "renamed"}
 _WITHHELD = {"credentials": "a credential file", "large": "large", "unreadable": "unreadable"}
 BINARY = "binary"
+_HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)")
+_WIDE_CONTEXT = 12  # lines
 
 
 class Change(Struct):
@@ -24,19 +27,30 @@ class Change(Struct):
     kind: str
     old_path: str
     patch: str = ""
+    wide_patch: str = ""  # the same, with more context
+    is_since: bool = False  # it starts from an earlier review's work, and not from the base
+    summary: str = ""  # shown in place of the patch
     not_shown: str | None = None  # why; with a patch, that shows only a part of the change
 
 
-def resolve(repo: Path, spec: str) -> tuple[str | None, str | None]:
-    """The base, or None for the current commit; and for a range, the name of its end."""
-    if not spec:
-        return None, None
-    start, *rest = re.split(r"\.\.\.?", spec, maxsplit=1)
-    git, end = user_git(repo), (rest[0] or "HEAD") if rest else None
-    ends = workspace.commit(git, start or "HEAD"), workspace.commit(git, end or "HEAD")
-    if not (base := git("merge-base", *ends, check=False)):
-        raise FusionError(f"'{spec}' has no merge base here. In a shallow clone, run: git fetch --unshallow")
-    return base, end
+class Row(NamedTuple):
+    """A line of a patch, with the numbers that the old and the new version have reached there."""
+
+    old: int
+    new: int
+    text: str
+
+
+def rows(patch: str) -> Iterator[Row]:
+    old, new, is_in_hunk = 0, 0, False
+    for text in patch.split("\n"):
+        if header := _HUNK.match(text):
+            old, new, is_in_hunk = int(header[1]), int(header[2]), True
+        is_in_hunk = is_in_hunk and not text.startswith("diff --git ")
+        if is_in_hunk and text:
+            yield Row(old, new, text)
+            old += text.startswith((" ", "-"))
+            new += text.startswith((" ", "+"))
 
 
 def bases(run: Run, base: str | None) -> dict[str, str | None]:
@@ -66,10 +80,25 @@ def of_index(run: Run) -> list[Change]:
     ]
 
 
-def _between(run: Run, prefix: str, layer: Layer, old: str | None, new: str) -> list[Change]:
+def since(earlier: Run, run: Run) -> list[Change]:
+    """From the work that the earlier run froze to this run's."""
+    before, found = earlier.snapshot.layers, []
+    for prefix in sorted(run.snapshot.layers.keys() & before.keys()):
+        layer, stores = run.snapshot.layers[prefix], (before[prefix].objects, earlier.objects(prefix))
+        try:
+            found += _between(run, prefix, layer, before[prefix].tree, layer.tree, stores)
+        except GitError:  # the earlier commit was amended and pruned, so what has changed is not known
+            return []
+    return found
+
+
+def _between(
+    run: Run, prefix: str, layer: Layer, old: str | None, new: str, more_objects: Iterable[str | Path | None] = ()
+) -> list[Change]:
     """In a scratch repo, where no attribute or setting of the user's repo can pass a change off as binary."""
     with scratch_git(layer.object_format) as scratch:
-        git = scratch.borrowing(layer.objects, run.objects(prefix) if run.objects(prefix).exists() else None)
+        stores = (layer.objects, run.objects(prefix), *more_objects)
+        git = scratch.borrowing(*(store for store in stores if store and Path(store).exists()))
         old = old or workspace.Worktree(git, layer.object_format).base
         differences = git.differences("diff-tree", "-r", old, new)
         sides = {path: (change.old, change.new) for path, change in differences.items()}
@@ -128,17 +157,14 @@ def _is_binary(content: bytes) -> bool:
 def _patches(git: Git, old: str, new: str, prefix: str, secrets: redact.Secrets) -> list[Change]:
     diff = ("-c", "core.quotePath=false", "diff-tree", "-r", "--find-renames", old, new)
     listing = iter(git.records(*diff, "--name-status", "-z"))
-    output = git.raw(*diff, "--patch", "--text", "--full-index", f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}")
-    pieces = re.split(rb"(?m)^(?=diff --git )", output)[1:]
-    # A change of type comes as two patches under one header.
-    patches = [b"".join(same) for _, same in groupby(pieces, key=lambda piece: piece.partition(b"\n")[0])]
+    as_text = (*diff, "--text", "--full-index", f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}")
+    usual, wide = (_by_file(git.raw(*as_text, f"--unified={context}")) for context in (3, _WIDE_CONTEXT))
     found = []
-    for letters, patch in zip(listing, patches, strict=True):
+    for letters, patch, wide_patch in zip(listing, usual, wide, strict=True):
         old_path = next(listing)
         path = next(listing) if letters[0] == "R" else old_path
         change = Change(prefix + path, _KINDS[letters[0]], prefix + old_path)
-        text = re.sub(r"(?m)^index \w+\.\.\w+.*\n", "", patch.decode(errors="backslashreplace"), count=1)
-        change.patch = redact.without_known(text, secrets).replace("\0", "\u2400")
+        change.patch, change.wide_patch = _readable(patch, secrets), _readable(wide_patch, secrets)
         added = b"".join(re.findall(rb"(?m)^\+.*", patch.partition(b"\n@@")[2]))
         if added.count(0) > max(4, len(added) / 4):  # as in UTF-16
             change.patch, change.not_shown = "", "it is not UTF-8"
@@ -146,3 +172,14 @@ def _patches(git: Git, old: str, new: str, prefix: str, secrets: redact.Secrets)
             change.not_shown = "its bytes that are not UTF-8"
         found.append(change)
     return found
+
+
+def _by_file(output: bytes) -> list[bytes]:
+    pieces = re.split(rb"(?m)^(?=diff --git )", output)[1:]
+    # A change of type comes as two patches under one header.
+    return [b"".join(same) for _, same in groupby(pieces, key=lambda piece: piece.partition(b"\n")[0])]
+
+
+def _readable(patch: bytes, secrets: redact.Secrets) -> str:
+    text = re.sub(r"(?m)^index \w+\.\.\w+.*\n", "", patch.decode(errors="backslashreplace"), count=1)
+    return redact.without_known(text, secrets).replace("\0", "\u2400")

@@ -57,7 +57,7 @@ def prepare(run: Run, kept: Records) -> None:
 def _blank(finding: Finding, is_recorded: bool) -> str:
     answer = Answer()
     if finding.state == GONE:
-        answer = Answer("resolved", "Its proof no longer holds.")
+        answer = Answer("resolved", "Its proof no longer holds." if finding.proved else "Every reviewer saw it fixed.")
     # An earlier review's dismissal need not be argued again. After this run's own record, the host took it out.
     elif finding.disposition in DISMISSED and not is_recorded:
         answer = Answer(finding.disposition, finding.reason, finding.waiver)
@@ -80,7 +80,7 @@ def _entries(content: bytes, path: Path) -> Json:
 def apply(run: Run, kept: Records, path: Path, checks: Iterable[str]) -> None:
     """Put the file's answers on the findings, and its waivers on the review. `checks` are those that must run."""
     waivable = ["preset", *(f"check {name}" for name in {*checks, *kept.checks, *kept.review.suites})]
-    waivable += [f"file {name}" for name in kept.review.not_shown]
+    waivable += [f"file {name}" for name in (*kept.review.not_shown, *kept.review.excluded)]
     ids = [finding.id for finding in kept.findings]
     answers = _read(run, path, [*ids, *waivable])
     for finding in kept.findings:

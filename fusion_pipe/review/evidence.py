@@ -52,7 +52,7 @@ class Collector:
     def begin(self) -> None:
         self.store.open(ROUND)
         with self.run.edit() as status:
-            status.rounds["check"].report, status.rounds["check"].failed = [], True  # until it ends
+            status.rounds["check"].failed = True  # until it ends
 
     async def check_all(self, wanted: list[Suite]) -> None:
         async with anyio.create_task_group() as group:
@@ -99,7 +99,7 @@ class Collector:
         done = records.read(self.run.load()).checks.get(suite.name)
         if done and done.result not in (NOT_RUN, NOT_COMPARED) and done.command == suite.command:
             return
-        if why := self._why_not_runnable(suite, may_be_unconfined=suite.is_configured):
+        if why := self._why_not_runnable(suite, may_be_unconfined=suite.is_configured and not self.review.pull):
             result = CheckResult(result=NOT_RUN, detail=why)
         else:
             which = sandbox.kind(self.config)
@@ -210,9 +210,7 @@ def _add(finding: Finding, evidence: Evidence) -> None:
     was_confirmed = finding.confirmed
     finding.confirmed = any(seen.result == CONFIRMED for seen in finding.evidence)
     finding.was_confirmed |= was_confirmed and not finding.confirmed  # another command does not undo what one showed
-    if finding.state != "new":
-        fixed = {seen.wording for seen in finding.evidence if seen.result == GONE}
-        finding.state = GONE if fixed and fixed == set(finding.proved) and not finding.confirmed else "open"
+    finding.settle()
 
 
 def _relate_checks(finding: Finding, kept: Records) -> None:

@@ -1,13 +1,15 @@
 """The union of what the reviewers found. Nothing that one of them said is dropped."""
 
 from collections import Counter
+from contextlib import nullcontext
+from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
 from fusion_pipe.model import ROLES
 from fusion_pipe.review import blocks, records
 from fusion_pipe.review.quotes import Locator
-from fusion_pipe.review.records import CONFIRMED, GONE, SEVERITIES, Finding, Place, Records, Scope, Wording
+from fusion_pipe.review.records import GONE, SEVERITIES, Finding, Place, Records, Scope, Wording
 from fusion_pipe.run import Run
 from fusion_pipe.run.status import CallRecord, RoundRecord, Status
 from fusion_pipe.util.text import counted
@@ -20,26 +22,42 @@ def review_rounds(status: Status) -> list[RoundRecord]:
     return [round_ for round_ in status.rounds.values() if round_.role_name in REVIEW_ROLES]
 
 
-def gather(run: Run) -> None:
+def gather(run: Run, held_copy: Path | None = None) -> None:
     """Add the findings of the replies that were not read yet, unclear ones too. An id, once given, never changes."""
     status = run.load()
     replies = [call for round_ in review_rounds(status) for call in (*round_.answers(), *round_.unclear())]
     if all(call.file in (status.reviews or {}) for call in replies):
         return
-    with copies.frozen(run, shared=False) as copy, records.edit(run) as (_, kept):
-        locator = Locator(run, kept.review, copy)
-        by_claim = {_claim_key(wording, finding): finding for finding in kept.findings for wording in finding.wordings}
-        last_number = max((int(finding.id[1:]) for finding in kept.findings), default=0)
-        for call in (call for call in replies if call.file not in kept.reviews):
-            wordings, kept.reviews[call.file] = _read(run.text(call), call)
-            for wording in wordings:
-                place = locator.locate(wording.file, wording.line, wording.quote)
-                key = _claim_key(wording, place)
-                if key not in by_claim or by_claim[key].state == GONE:
-                    last_number += 1
-                    by_claim[key] = _new_finding(f"F{last_number}", wording, place)
-                    kept.findings.append(by_claim[key])
-                _join(by_claim[key], replace(wording, source=call.author, seat=call.participant))
+    holding = nullcontext(held_copy) if held_copy else copies.frozen(run, shared=False)
+    with holding as copy, records.edit(run) as (_, kept):
+        _add_replies(run, [call for call in replies if call.file not in kept.reviews], kept, copy)
+        _note_fixed(status, kept)
+
+
+def _add_replies(run: Run, replies: list[CallRecord], kept: Records, copy: Path) -> None:
+    locator = Locator(run, kept.review, copy)
+    by_claim = {_claim_key(wording, finding): finding for finding in kept.findings for wording in finding.wordings}
+    last_number = max((int(finding.id[1:]) for finding in kept.findings), default=0)
+    for call in replies:
+        wordings, kept.reviews[call.file] = _read(run.text(call), call)
+        for wording in wordings:
+            place = locator.locate(wording.file, wording.line, wording.quote)
+            key = _claim_key(wording, place)
+            if key not in by_claim or by_claim[key].state == GONE:
+                last_number += 1
+                by_claim[key] = _new_finding(f"F{last_number}", wording, place)
+                kept.findings.append(by_claim[key])
+            _join(by_claim[key], replace(wording, source=call.author, seat=call.participant))
+
+
+def _note_fixed(status: Status, kept: Records) -> None:
+    """One reviewer who does not call it fixed, or gives no clear answer, keeps an earlier finding open."""
+    calls = [call for round_ in review_rounds(status) for call in round_.latest_calls()]
+    scopes = [kept.reviews.get(call.file) if call.verdict == blocks.REVIEWED else None for call in calls]
+    for finding in (finding for finding in kept.findings if finding.id in kept.review.asked_about):
+        is_agreed = all(scope and finding.id in scope.fixed for scope in scopes)
+        finding.said_fixed = finding.work_changed and is_agreed
+        finding.settle()
 
 
 def _read(text: str, call: CallRecord) -> tuple[list[Wording], Scope]:
@@ -51,7 +69,7 @@ def _read(text: str, call: CallRecord) -> tuple[list[Wording], Scope]:
     remarks = "\n\n".join(filter(None, (first.remarks, last.remarks)))
     abstained, is_clear = call.verdict == blocks.ABSTAINED, call.status == "ok"
     return wordings, Scope(
-        call.participant, abstained, last.covered, first.not_covered + last.not_covered, remarks, is_clear
+        call.participant, abstained, last.covered, first.not_covered + last.not_covered, remarks, is_clear, last.fixed
     )
 
 
@@ -73,20 +91,6 @@ def _join(finding: Finding, wording: Wording) -> None:
     finding.fix = finding.fix or wording.fix
     finding.check = finding.check or wording.check
     finding.proof = finding.proof or wording.proof
-
-
-def carry(run: Run, earlier: Records, has_changed: bool) -> None:
-    """Bring an earlier review's findings to this copy. They are open until something shows otherwise."""
-    with copies.frozen(run, shared=False) as copy, records.edit(run) as (status, kept):
-        locator, status.mode = Locator(run, kept.review, copy), "review"
-        for finding in earlier.findings:
-            held = [seen.wording for seen in finding.evidence if seen.result == CONFIRMED and seen.wording is not None]
-            carried = replace(finding, **asdict(locator.locate(finding.file, finding.line, finding.quote)))
-            carried.state, carried.confirmed, carried.evidence = "open", False, []
-            carried.proved = held or finding.proved
-            carried.was_confirmed |= finding.confirmed
-            carried.work_changed |= has_changed
-            kept.findings.append(carried)
 
 
 def by_place(findings: list[Finding]) -> list[list[Finding]]:
@@ -136,7 +140,7 @@ def _by_state(found: list[Finding]) -> str:
 def _counts(live: list[Finding], unparsed_count: int) -> str:
     counts = {severity: sum(finding.severity == severity for finding in live) for severity in SEVERITIES}
     counts["confirmed"] = sum(finding.confirmed for finding in live)
-    counts["not located"] = sum(not finding.located for finding in live)
+    counts["not located"] = sum(not (finding.located or finding.edited) for finding in live)
     counts["unparsed"] = unparsed_count
     detail = ", ".join(f"{number} {what}" for what, number in counts.items() if number)
     return counted(len(live), "finding") + (f": {detail}" if detail else "")

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from fusion_pipe.review import findings
+from fusion_pipe.review import findings, sections
 from fusion_pipe.review.records import (
     BROKEN,
     DISMISSED,
@@ -13,7 +13,10 @@ from fusion_pipe.review.records import (
     REPRODUCED,
     SEVERITIES,
     Finding,
+    PlanLink,
+    Pull,
     Records,
+    Review,
 )
 from fusion_pipe.run.plans import Verdict
 from fusion_pipe.run.status import Author, CallRecord, RoundRecord, Status
@@ -33,11 +36,12 @@ class ReviewFacts(Struct, frozen=True, kw_only=True):
 
 
 def gate(facts: ReviewFacts) -> Verdict:
-    serious = [finding for finding in facts.records.findings if finding.is_serious]
+    kept = facts.records
+    serious = [finding for finding in kept.findings if finding.is_serious]
     rows = [
         ("blocked", _for_the_operator(facts, serious)),
-        ("revise", _to_fix(facts.records, serious)),
-        ("degraded", [*_missing_reviews(facts), *_not_run(facts), *_untested(facts.records, serious)]),
+        ("revise", _to_fix(kept, serious)),
+        ("degraded", _missing_reviews(facts) + _unseen(kept.review) + _not_run(facts) + _untested(kept, serious)),
         (None, [f"the work has changed since it was reviewed ({listed(facts.changed)})"] if facts.changed else []),
         ("blocked", [f"{f.id} ({f.severity}) is unanswered" for f in serious if not (f.disposition or f.confirmed)]),
     ]
@@ -84,16 +88,23 @@ def _missing_reviews(facts: ReviewFacts) -> list[str]:
         found.append(f"the preset {review.preset} needs its own round, `fan --role {review.role}`")
     if facts.degraded:
         found.append(f"the run is degraded ({listed(facts.degraded)})")
-    elif facts.reviewers and len(_families(facts)) < 2:
+    elif facts.reviewers and len(families(facts)) < 2:
         found.append("those who did not abstain are of one family")
-    found += [f"the reply in {file} has no clear ending" for file in facts.unclear]
-    unseen = {path: why for path, why in review.unseen.items() if f"file {path}" not in review.waivers}
-    return found + [
-        f"nobody saw {path} ({why}); only the operator can waive `file {path}`" for path, why in unseen.items()
-    ]
+    elif review.rest_by_one_family:
+        found.append("only one family read what has not changed since the earlier review; review without --after")
+    return found + [f"the reply in {file} has no clear ending" for file in facts.unclear]
 
 
-def _families(facts: ReviewFacts) -> set[str]:
+def _unseen(review: Review) -> list[str]:
+    found = []
+    for path, why in review.unseen.items():
+        names = [*(glob for glob in review.excluded if sections.matches(path, glob)), path]
+        if not any(f"file {name}" in review.waivers for name in names):
+            found.append(f"nobody saw {path} ({why}); only the operator can waive `file {names[0]}`")
+    return found
+
+
+def families(facts: ReviewFacts) -> set[str]:
     author = facts.records.review.author
     return {*facts.reviewers.values(), *([author.family] if author else [])}
 
@@ -188,7 +199,11 @@ class ReviewReceipt(Struct, kw_only=True):
     unseen: dict[str, str]
     staged: list[str]
     left_out: dict[str, str]
+    excluded: list[str]
     after: str | None
+    is_since_earlier: bool
+    plan: PlanLink | None
+    pull: Pull | None
     roles: list[str]
     minimum: int
     reviewers: list[str]
@@ -216,11 +231,15 @@ def receipt_of(status: Status, facts: ReviewFacts) -> ReviewReceipt:
         unseen=review.unseen,
         staged=review.staged,
         left_out=status.snapshot.left_out,
+        excluded=review.excluded,
         after=review.after,
+        is_since_earlier=review.is_since_earlier,
+        plan=review.plan,
+        pull=review.pull,
         roles=list(status.roster_rounds()),
         minimum=review.reviewers,
         reviewers=sorted(facts.reviewers),
-        fused=bool(facts.reviewers) and not facts.degraded and len(_families(facts)) > 1,
+        fused=bool(facts.reviewers) and not facts.degraded and len(families(facts)) > 1,
         abstained=sorted({scope.participant for scope in scopes if scope.abstained}),
         not_covered=[Gap(scope.participant, what) for scope in scopes for what in scope.not_covered],
         unparsed=findings.unparsed(status, kept),

@@ -6,7 +6,7 @@ from fusion_pipe import prompts
 from fusion_pipe.config import Config, roster
 from fusion_pipe.model import Participant, Round, Seat
 from fusion_pipe.providers import capacity
-from fusion_pipe.review import blocks, dispositions, findings, packet, presets, records, reports, suites
+from fusion_pipe.review import blocks, dispositions, findings, gate, packet, presets, records, reports, suites
 from fusion_pipe.run import Run
 from fusion_pipe.run.report import Mode
 from fusion_pipe.run.status import Status
@@ -17,8 +17,11 @@ from fusion_pipe.workspace import copies
 def _members(status: Status, members: list[Participant], is_named: bool) -> list[Participant]:
     if not status.review:
         return members
-    reviewers = presets.without_author(members, status.author)
-    # The usual roster is made up to the preset with fresh samples.
+    return up_to_the_preset(status, presets.without_author(members, status.author), is_named)
+
+
+def up_to_the_preset(status: Status, reviewers: list[Participant], is_named: bool) -> list[Participant]:
+    """The usual roster is made up to the preset's number with fresh samples."""
     return reviewers if is_named else roster.sampled(reviewers, records.read(status).review.reviewers)
 
 
@@ -36,7 +39,7 @@ def _slots(run: Run, config: Config) -> dict[str, str]:
 def _adapt(run: Run, round_: Round) -> Round:
     """Give the round its ending, and split the packet for whoever cannot take it whole."""
     status, role = run.load(), replace(round_.role, ending=blocks.FindingsBlock())
-    if not round_.seats[0].prompt.startswith(run.brief(status)):
+    if run.brief(status) not in round_.seats[0].prompt:
         note("This prompt does not hold the work, so its answers count for no reviewer. Their findings still count.")
         return replace(round_, role=role)
     seats = [part for seat in round_.seats for part in _in_parts(run, status, seat)]
@@ -44,19 +47,19 @@ def _adapt(run: Run, round_: Round) -> Round:
 
 
 def _in_parts(run: Run, status: Status, seat: Seat) -> list[Seat]:
-    room, job = capacity(seat.participant), seat.prompt.removeprefix(run.brief(status))
+    room = capacity(seat.participant)
     if len(seat.prompt.encode()) <= room:
         return [seat]
-    frame = len((job + prompts.render("parts/split", number="999", count="999")).encode())
+    job, _, closing = seat.prompt.partition(run.brief(status))
+    frame = len((job + closing + prompts.render("parts/split", number="999", count="999")).encode())
     if len(groups := packet.split(run, status, room - frame)) < 2:
         return [seat]
     note(f"{seat.participant.name} gets the packet in {len(groups)} parts, split by file.")
     seats = []
     for number, paths in enumerate(groups, 1):
         which = prompts.render("parts/split", number=str(number), count=str(len(groups)))
-        seats.append(
-            Seat(seat.participant, packet.excerpt(run, status, paths) + which + job, f"part-{number}-of-{len(groups)}")
-        )
+        prompt = job + packet.excerpt(run, status, paths) + which + closing
+        seats.append(Seat(seat.participant, prompt, f"part-{number}-of-{len(groups)}"))
     return seats
 
 
@@ -66,4 +69,8 @@ def _before_collect(run: Run) -> None:
         dispositions.prepare(run, records.read(status))
 
 
-MODE = Mode(_members, _slots, _adapt, findings.gather, _before_collect, findings.summary, reports.markdown)
+def _against(run: Run, status: Status) -> list[str]:
+    return gate.gate(gate.facts_of(status, records.read(status), {}, status.drift)).facts
+
+
+MODE = Mode(_members, _slots, _adapt, findings.gather, _before_collect, findings.summary, reports.markdown, _against)

@@ -5,17 +5,19 @@ import stat
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct, field
+from msgspec.structs import replace
 
-from fusion_pipe import workspace
-from fusion_pipe.brief import Packet
+from fusion_pipe import prompts, workspace
+from fusion_pipe.brief import Packet, Request
 from fusion_pipe.config import Config
 from fusion_pipe.errors import FusionError
-from fusion_pipe.review import changes, presets, suites
+from fusion_pipe.review import changes, earlier, gate, presets, pulls, sections, suites
 from fusion_pipe.review.changes import Change
+from fusion_pipe.review.earlier import Earlier
 from fusion_pipe.review.records import Review
+from fusion_pipe.review.subject import Subject
 from fusion_pipe.run import Run
-from fusion_pipe.run.status import Author, Status
+from fusion_pipe.run.status import Status
 from fusion_pipe.util import files
 from fusion_pipe.util.redact import redact
 from fusion_pipe.util.text import fenced, listed, one_line
@@ -23,53 +25,73 @@ from fusion_pipe.util.text import fenced, listed, one_line
 _STAGED = "Staged, but different on disk"
 
 
-class Subject(Struct, frozen=True):
-    """What the user asked to have reviewed, and how."""
-
-    is_diff: bool = False
-    base: str | None = None
-    end: str | None = None  # of a range; otherwise the working tree is reviewed
-    preset: str | None = None
-    packs: list[str] = field(default_factory=list)
-    author: Author | None = None
-    after: str | None = None
-    also: list[str] = field(default_factory=list)  # files of earlier findings, shown even if they no longer differ
-
-
-def build(subject: Subject | None, task: str, named: dict[str, str], config: Config, run: Run, copy: Path) -> Packet:
+def build(request: Request, last: Earlier | None, config: Config, run: Run, copy: Path) -> Packet:
     """With no subject, the brief is for a plan that names files, and may yet be reviewed."""
-    asked = subject or Subject()
+    asked: Subject = request.subject or Subject()
     commits = changes.bases(run, asked.base) if asked.is_diff else None
     work, staged = (changes.of_work(run, commits), changes.of_index(run)) if commits else ([], [])
-    sections = _sections(copy, work, staged)
-    if asked.is_diff and not named:
-        _require_something_to_show([*work, *staged], bool(sections), bool(asked.after))
-    earlier = _add_whole_files(sections, copy, asked.also, named)
-    paths = list(dict.fromkeys([*(change.path for change in work), *named]))
-    review = presets.level(asked.preset, asked.packs, paths, asked.is_diff)
-    review.task, review.bases = redact(task), commits
-    review.end, review.author, review.after = asked.end, asked.author, asked.after
-    review.artifacts = {name: _keep(run, text) for name, text in named.items()}
-    _note_changes(review, work, staged)
-    review.files = {path: _hash(run.repo / path) for path in sorted({*paths, *earlier, *review.renamed.values()})}
+    sections.exclude([*work, *staged], asked.excluded)
+    sections.summarise([*work, *staged], copy)
+    if asked.is_diff and not request.named:
+        _require_something_to_show([*work, *staged], bool(last))
+    review = _record(request, asked, work, staged, run)
+    review.bases = commits
     if asked.is_diff:
-        review.suites = [suite.name for suite in suites.required(run, copy, config, paths)]
-    overview = {"What changed": _listing(work), _STAGED: _listing(staged)}
-    return Packet(overview, sections, review.role if subject else "draft", asked.author, msgspec.to_builtins(review))
+        review.suites = [suite.name for suite in suites.required(run, copy, config, list(review.files))]
+    overview = _overview(asked, work, staged)
+    if last:
+        work = _go_on_from(last, review, run, work)
+        overview["The earlier review"] = earlier.told(last)
+        overview["What has changed since"] = prompts.render("parts/since") if review.is_since_earlier else ""
+    by_path = _sections(work, staged, request.named)
+    role = review.role if request.subject else "draft"
+    return Packet(overview, by_path, role, asked.author, msgspec.to_builtins(review), frozenset(review.files))
 
 
-def _add_whole_files(sections: dict[str, str], copy: Path, also: list[str], named: dict[str, str]) -> list[str]:
-    """Returns those of `also` that were added."""
-    earlier = {path: text for path in also if path not in sections and (text := _whole(copy, path))}
-    for name, text in (earlier | named).items():
-        sections.setdefault(name, f"## File: {one_line(name, 1000)}\n\n{fenced(text)}")
-    return list(earlier)
+def _record(request: Request, asked: Subject, work: list[Change], staged: list[Change], run: Run) -> Review:
+    paths = list(dict.fromkeys([*(change.path for change in work), *request.named]))
+    review = presets.level(asked.preset, asked.packs, paths, asked.is_diff)
+    review.task, review.author, review.after = redact(request.task), asked.author, asked.after
+    review.end, review.pull, review.excluded = asked.end, asked.pull, asked.excluded
+    review.artifacts = {name: _keep(run, text) for name, text in request.named.items()}
+    if asked.plan:
+        review.plan, review.plan_file = asked.plan, _keep(run, asked.plan_text)
+    _note_changes(review, work, staged)
+    review.files = {path: _hash(run.repo / path) for path in sorted({*paths, *review.renamed.values()})}
+    return review
 
 
-def _require_something_to_show(found: list[Change], has_sections: bool, is_rereview: bool) -> None:
+def _overview(asked: Subject, work: list[Change], staged: list[Change]) -> dict[str, str]:
+    return {
+        "The plan": prompts.render("parts/plan", plan=fenced(asked.plan_text)) if asked.plan else "",
+        "What changed": f"{_listing(work)}\n\n{prompts.render('parts/hunks').strip()}" if work else "",
+        _STAGED: _listing(staged),
+    }
+
+
+def _go_on_from(last: Earlier, review: Review, run: Run, work: list[Change]) -> list[Change]:
+    """Note in the review what it takes over from the earlier one. Returns the changes to show."""
+    review.asked_about = [finding.id for finding in last.unfixed]
+    since = changes.since(last.run, run) if work and earlier.has_read_the_rest(last, review, run) else []
+    # What either review could not show whole is shown as it differs from the base.
+    partial = {*last.records.review.not_shown, *review.not_shown, *(c.path for c in since if c.not_shown)}
+    shown = [change for change in since if change.path not in partial]
+    whole = [change for change in work if change.path in partial]
+    if not shown or _size([*shown, *whole]) >= _size(work):
+        return work
+    review.is_since_earlier = True
+    review.rest_by_one_family = last.records.review.rest_by_one_family or len(gate.families(last.facts)) < 2
+    return [*(replace(change, is_since=True) for change in shown), *whole]
+
+
+def _size(found: list[Change]) -> int:
+    return sum(len(change.summary or change.patch) for change in found)
+
+
+def _require_something_to_show(found: list[Change], is_rereview: bool) -> None:
     if not found and not is_rereview:
         raise FusionError("there is no change to review. Give --diff a base, such as main, or name a --file.")
-    if found and not has_sections:
+    if found and not any(change.patch for change in found):
         causes = listed(f"{change.path}: {change.not_shown}" for change in found)
         raise FusionError(f"no changed file can be shown ({causes}). Name a text that stands for them with --file.")
 
@@ -86,6 +108,7 @@ def _note_changes(review: Review, work: list[Change], staged: list[Change]) -> N
 
 def _what(change: Change) -> str:
     what = f"renamed from {change.old_path}" if change.kind == "renamed" else change.kind
+    what += " since the earlier review" if change.is_since else ""
     return one_line(f"{what}; not shown: {change.not_shown}" if change.not_shown else what, 1000)
 
 
@@ -93,25 +116,17 @@ def _listing(found: list[Change]) -> str:
     return fenced("\n".join(f"{one_line(change.path, 1000)}: {_what(change)}" for change in found)) if found else ""
 
 
-def _sections(copy: Path, work: list[Change], staged: list[Change]) -> dict[str, str]:
-    sections = {}
+def _sections(work: list[Change], staged: list[Change], named: dict[str, str]) -> dict[str, str]:
+    parts: dict[str, list[str]] = {}
     for change in (change for change in work if change.patch):
-        parts = [f"## Change: {one_line(change.path, 1000)} ({_what(change)})", fenced(change.patch, "diff")]
-        if change.kind not in ("added", "deleted") and (whole := _whole(copy, change.path)):
-            parts.append(f"The whole file, as it is now:\n\n{fenced(whole)}")
-        sections[change.path] = "\n\n".join(parts)
+        parts[change.path] = [f"## Change: {one_line(change.path, 1000)} ({_what(change)})", sections.body(change)]
     for change in (change for change in staged if change.patch):
         heading = f"## {_STAGED}: {one_line(change.path, 1000)} ({_what(change)} in the index)"
-        parts = [heading, "A commit may hold this version in place of the one on disk:", fenced(change.patch, "diff")]
-        sections[change.path] = "\n\n".join(filter(None, (sections.get(change.path), *parts)))
-    return sections
-
-
-def _whole(copy: Path, path: str) -> str | None:
-    file = copy / path
-    if "\0" in path or not (os.path.isfile(file) and file.resolve().is_relative_to(copy)) or file.is_symlink():
-        return None
-    return file.read_bytes().decode("utf-8-sig", "replace").replace("\0", "\u2400")
+        why = "A commit may hold this version in place of the one on disk:"
+        parts.setdefault(change.path, []).extend([heading, why, sections.body(change)])
+    for name, text in named.items():
+        parts.setdefault(name, []).extend([f"## File: {one_line(name, 1000)}", fenced(text)])
+    return {path: "\n\n".join(own) for path, own in parts.items()}
 
 
 def _keep(run: Run, text: str) -> str:
@@ -134,6 +149,8 @@ def _hash(path: Path) -> str | None:
 
 def changed_since(run: Run, review: Review, root: Path) -> list[str]:
     """Where the work in `root` is no longer what was reviewed. If only named files were, only those count."""
+    if review.pull:
+        return pulls.changed_since(root, review.pull, review.end or "")
     is_whole_tree = bool(run.snapshot.layers) and (bool(review.bases) or not review.artifacts)
     # A run of format 1 that was moved has no tree, and only the hashes of the files that it showed.
     hashed = review.artifacts if run.snapshot.layers else review.files

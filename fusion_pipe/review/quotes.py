@@ -4,15 +4,16 @@ import posixpath
 import re
 from bisect import bisect_right
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, product
 from pathlib import Path
 
-from fusion_pipe.review.records import Place, Review
+from fusion_pipe.review.records import PLAN, Place, Review
 from fusion_pipe.run import Run
 from fusion_pipe.util.git import private_git
 from fusion_pipe.util.redact import CREDENTIAL_FILE
 
 _ELLIPSIS = re.compile(r"(?m)^\W*(?:\.{3,}|\u2026).*$|(?:\[|/\*|#|//)? ?(?:\.{3,}|\u2026) ?(?:\]|\*/)?")
+_LINE_NUMBER = re.compile(r"(?m)^ *(\d+ (?=[ +])|(?=-))")  # as the brief puts it before each line of a hunk
 _FIRST_WINDOW = 2000  # characters on each side of the line that the reviewer gave
 
 
@@ -73,10 +74,10 @@ class Locator:
 
     def locate(self, file: str, line: int | None, quote: str) -> Place:
         """Where the quote really is: in the frozen copy, or failing that among the lines that the change removed."""
-        for side in ("head", "base"):
-            for path in self._paths(file):
-                if span := self._text(path, side).find(quote, line):
-                    return Place(file=path, line=span[0], end_line=span[1], located=True, side=side)
+        quotes = dict.fromkeys([quote, _LINE_NUMBER.sub("", quote)])
+        for side, path, form in product(("head", "base"), self._paths(file), quotes):
+            if span := self._text(path, side).find(form, line):
+                return Place(file=path, line=span[0], end_line=span[1], located=True, side=side)
         return Place(file=self._paths(file)[0], line=line, end_line=line, located=False, side=None)
 
     def _spellings(self, file: str) -> list[str]:
@@ -93,6 +94,8 @@ class Locator:
         review = self.review
         if side == "head" and path in review.artifacts:
             return Text((self.run.path / review.artifacts[path]).read_text("utf-8"))
+        if path == PLAN and review.plan_file:
+            return Text((self.run.path / review.plan_file).read_text("utf-8"))
         if len(path) > 1000 or re.search(r"\0|^(/|\.\.)|(^|/)\.git/", path) or CREDENTIAL_FILE.search(path):
             return Text("")
         if side == "head":

@@ -19,6 +19,20 @@ NOT_RUN = "could not run"
 PASSED, BROKEN, OLD_FAILURES, NOT_COMPARED = "passed", "failed", "fails on the base too", "cannot be compared"
 CONFIRMED, REPRODUCED, GONE = "confirmed", "reproduced", "gone"
 NOT_REPRODUCED, INCONCLUSIVE = "not reproduced", "inconclusive"
+PLAN = "PLAN"  # a finding's file, where it quotes the plan that the work is held to
+
+
+class Pull(Struct):
+    remote: str
+    number: int
+    branch: str | None = None  # the base, if the user named it
+
+
+class PlanLink(Struct, kw_only=True):
+    run: str
+    decision: str
+    sha256: str  # of the plan
+    receipt: str  # the hash of that run's receipt
 
 
 class Review(Struct, kw_only=True):
@@ -33,7 +47,14 @@ class Review(Struct, kw_only=True):
     needs_proof: bool = False
     author: Author | None = None
     after: str | None = None  # the id of the earlier review
-    end: str | None = None  # of a range of commits
+    asked_about: list[str] = field(default_factory=list)  # the ids of its findings that the brief lists
+    is_since_earlier: bool = False  # the brief shows only what has changed since that review
+    rest_by_one_family: bool = False  # and only one family has read the rest
+    end: str | None = None  # of a range of commits, or workspace.STAGED
+    pull: Pull | None = None
+    plan: PlanLink | None = None
+    plan_file: str | None = None  # the run's copy of the plan
+    excluded: list[str] = field(default_factory=list)  # globs
     bases: dict[str, str | None] | None = None  # by layer, the commit to compare with; None if it is no diff
     files: dict[str, str | None] = field(default_factory=dict)  # by path, the hash of each reviewed file
     frozen: dict[str, str | None] = field(default_factory=dict)  # the same in the copy, where that is a range's end
@@ -43,7 +64,7 @@ class Review(Struct, kw_only=True):
     unseen: dict[str, str] = field(default_factory=dict)  # by path, why: those of them that may be text
     staged: list[str] = field(default_factory=list)  # where the index held a third version, shown beside the work
     suites: list[str] = field(default_factory=list)  # the checks that must run, unless the configuration names others
-    waivers: dict[str, str] = field(default_factory=dict)  # by "check NAME", "file PATH" or "preset"
+    waivers: dict[str, str] = field(default_factory=dict)  # by "check NAME", "file PATH", "file GLOB" or "preset"
 
     @property
     def base(self) -> str | None:
@@ -59,6 +80,7 @@ class Scope(Struct):
     not_covered: list[str]
     remarks: str = ""  # its words outside its blocks
     is_clear: bool = True
+    fixed: list[str] = field(default_factory=list)  # the ids of earlier findings that it no longer sees
 
 
 class Wording(Struct, kw_only=True):
@@ -122,6 +144,8 @@ class Finding(Place, kw_only=True):
     was_confirmed: bool = False
     proved: list[int] = field(default_factory=list)  # the wordings whose proof held in an earlier review
     work_changed: bool = False  # since the review that raised it
+    edited: bool = False  # the lines that it quotes have changed since then
+    said_fixed: bool = False  # by every reviewer of a later review
     disposition: str | None = None
     reason: str | None = None
     waiver: str | None = None
@@ -132,6 +156,21 @@ class Finding(Place, kw_only=True):
         return self.severity != "minor" and self.state != GONE
 
     @property
+    def is_dismissed(self) -> bool:
+        return self.disposition in DISMISSED and bool(self.waiver or not (self.confirmed or self.was_confirmed))
+
+    def settle(self) -> None:
+        """Work out whether a finding of an earlier review is fixed. Once a test has shown it, only a test can say."""
+        if self.state == "new":
+            return
+        passing = {seen.wording for seen in self.evidence if seen.result == GONE}
+        if self.proved or self.was_confirmed:
+            is_fixed = bool(passing) and passing == set(self.proved)
+        else:
+            is_fixed = self.said_fixed and not any(seen.result == REPRODUCED for seen in self.evidence)
+        self.state = GONE if is_fixed and not self.confirmed else "open"
+
+    @property
     def proofs(self) -> list[int]:
         """The indexes of the wordings that have one."""
         return [index for index, wording in enumerate(self.wordings) if wording.proof]
@@ -139,12 +178,14 @@ class Finding(Place, kw_only=True):
     @property
     def standing(self) -> str:
         words = ["NOT LOCATED" if not self.located else "in removed lines" if self.side == "base" else "located"]
+        if self.edited:
+            words = ["its lines were edited"]
         if self.confirmed:
             words.append("CONFIRMED")
         elif any(seen.result == REPRODUCED for seen in self.evidence):
             words.append(REPRODUCED)
         if self.state == GONE:
-            return "fixed since the earlier review"
+            return "fixed since the earlier review, " + ("as its test shows" if self.proved else "as the reviewers say")
         return ", ".join(words if self.state == "new" else [*words, "open since the earlier review"])
 
 

@@ -1,14 +1,17 @@
-"""A review's findings for people: the parts that the aggregate and the HTML page both show."""
+"""A review's findings for people: in a terminal, in the aggregate, and for the HTML page."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fusion_pipe import prompts
-from fusion_pipe.review import findings, records
-from fusion_pipe.review.records import Finding, Records
+from fusion_pipe.review import findings, gate, records
+from fusion_pipe.review.records import GONE, PASSED, Finding, Records
 from fusion_pipe.run.report import View
-from fusion_pipe.util.text import fenced, one_line
+from fusion_pipe.util.text import fenced, listed, one_line
 
 CHALLENGED = {"verified": "holds", "issues-found": "was refuted"}  # what a challenge's verdict says of its finding
+_MOST_LISTED = 20
+_MOST_REMARKS = 2000  # characters
 
 
 class Shown(Struct):
@@ -52,6 +55,54 @@ def _gaps(view: View, kept: Records) -> list[str]:
     return gaps + [
         f"staged, but different on disk; both versions were shown: {one_line(path)}" for path in review.staged
     ]
+
+
+def lines(view: View, kept: Records) -> list[str]:
+    """What `review` prints: the findings with the proved ones first, then the tests, then all else that was said."""
+    printed = [""] if kept.findings else []
+    ordered = [finding for group in findings.by_place(kept.findings) for finding in group]
+    for finding in sorted(ordered, key=lambda finding: not finding.confirmed):
+        printed += [*finding_lines(view, finding), ""]
+    printed += closing_lines(view, kept)
+    if (patch := view.run.path / "proofs.patch").exists():
+        printed.append(f"To add the confirmed tests to the repo: git apply {patch}")
+    # A finding that is shown above needs no second mention.
+    facts = gate.facts_of(view.status, replace(kept, findings=[]), {}, [])
+    return printed + [f"against ship: {one_line(fact)}" for fact in gate.gate(facts).facts[:_MOST_LISTED]]
+
+
+def finding_lines(view: View, finding: Finding) -> list[str]:
+    """A model's words are indented, so that none of them can pass for a line of the pipe's."""
+    place = one_line(finding.file) + (f":{finding.line}" if finding.line else "")
+    heading = f"{finding.id} {finding.severity} {place} ({finding.standing})"
+    if finding.state == GONE:
+        return [heading, f"  {one_line(finding.claim, 160)}"]
+    details = [finding.claim, *([f"Fix: {finding.fix}"] if finding.fix else [])]
+    details += [f"Evidence: {seen}" for seen in finding.evidence] or ["Evidence: none; no test was run for it"]
+    details.append(f"Raised by {listed(dict.fromkeys(view.label(wording.seat) for wording in finding.wordings), 20)}")
+    if finding.disposition:
+        details.append(f"Answered before as {finding.disposition}: {finding.reason}")
+    return [heading, *_indented("\n".join(details))]
+
+
+def closing_lines(view: View, kept: Records) -> list[str]:
+    printed, review = [], shown(view, kept)
+    for name, check in kept.checks.items():
+        printed.append(one_line(f"check {name}: {check.result} ({check.detail})", 500))
+        if check.result != PASSED:
+            more = check.broken[_MOST_LISTED:]
+            printed += [f"  broke {one_line(test)}" for test in check.broken[:_MOST_LISTED]]
+            printed += [f"  and {len(more)} more"] if more else []
+            printed += [f"  log: {log}" for log in check.logs[:1]]
+    for who, text in review.remarks:
+        is_long = len(text) > _MOST_REMARKS
+        shortened = text[:_MOST_REMARKS] + "\n[The rest is in aggregate.md.]" if is_long else text
+        printed += [f"Also said by {who}:", *_indented(shortened)]
+    return [*printed, "Not covered:", *_indented("\n".join(review.gaps[:_MOST_LISTED]))] if review.gaps else printed
+
+
+def _indented(text: str) -> list[str]:
+    return [f"  {line}".rstrip() for line in text.splitlines()]
 
 
 def markdown(view: View) -> list[str]:

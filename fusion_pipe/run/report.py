@@ -39,6 +39,7 @@ class Mode(Struct, frozen=True):
     before_collect: Callable[[Run], None] = lambda run: None
     summary: Callable[[Status], list[str]] = lambda status: []
     markdown: Callable[["View"], list[str]] = lambda view: []
+    against: Callable[[Run, Status], list[str]] | None = None  # what stands against its best decision
 
 
 def mode_named(name: str) -> Mode:
@@ -181,7 +182,13 @@ def _is_intact(run: Run, file: str, sha256: str | None) -> bool:
     return True
 
 
-def show(run: Run, as_json: bool, names: list[str] | None = None, more: list[str] | None = None) -> int:
+def show(
+    run: Run,
+    as_json: bool,
+    names: list[str] | None = None,
+    more: list[str] | None = None,
+    more_facts: Struct | None = None,
+) -> int:
     """Print how these rounds stand, by default those of the latest command. Returns the exit code for that."""
     status = run.load()
     view, shown = View(run, status), {name: status.rounds[name] for name in (status.latest if names is None else names)}
@@ -198,6 +205,7 @@ def show(run: Run, as_json: bool, names: list[str] | None = None, more: list[str
     if is_running := not shown.keys().isdisjoint(status.running.values()):
         lines.append(f"Still running. Follow it with: fusion-pipe status --run {run.path} --wait 100")
     facts = {"run": str(run.path), **msgspec.to_builtins(status), "totals": status.spending(status.budget).totals()}
+    facts |= msgspec.to_builtins(more_facts) or {}
     say(as_json, facts | {"plan_changed": view.plan_changed(), "redacted": redacted}, *lines, *(more or ()))
     return RUNNING if is_running else exit_code(status, list(shown.values()))
 

@@ -15,7 +15,7 @@ from fusion_pipe.config import Config
 from fusion_pipe.errors import FusionError
 from fusion_pipe.model import Round, Seat
 from fusion_pipe.providers import provider
-from fusion_pipe.run import Run, abandon, detach, report
+from fusion_pipe.run import REPORTS, Run, abandon, detach, report
 from fusion_pipe.run.store import RunStore, unanswered
 from fusion_pipe.util import files
 from fusion_pipe.util.text import note
@@ -55,6 +55,18 @@ def begin(store: RunStore, round_: Round) -> bool:
     warn(round_, seats)
     store.open(round_)
     return bool(seats)
+
+
+def end_with_aggregate(store: RunStore, blind: bool) -> None:
+    """Collect, and let go of the run, in one step: whoever waits for the run then finds the aggregate."""
+    path = store.run.path / REPORTS["aggregate"]
+    with store.run.edit() as status:
+        abandon(status, store.token, "cancelled")
+        status.summarise()
+        content = report.render(report.View(store.run, status, blind))
+        files.write(path, content)
+        status.aggregate = files.sha256(content)
+        status.rounds[status.latest[-1]].report.append(f"aggregate: {path}")
 
 
 def warn(round_: Round, seats: list[Seat]) -> None:

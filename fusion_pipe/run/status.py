@@ -108,10 +108,11 @@ class Layer(Struct):
 class Snapshot(Struct):
     head: str | None = None
     tree: str | None = None
-    end: str | None = None  # the name of the commit that was frozen in place of the working tree
+    end: str | None = None  # the name of the commit that was frozen in place of the working tree, or ":staged"
     layers: dict[str, Layer] = field(default_factory=dict)  # by folder, ending in a slash; the top's is empty
     left_out: dict[str, str] = field(default_factory=dict)  # by path, why
     carry: list[str] = field(default_factory=list)
+    is_fetched: bool = False  # `end` is a pull request's last commit
 
 
 class Brief(Struct):

@@ -96,7 +96,9 @@ class RunStore:
             self.run.text(call)  # raises if it was changed since it was sealed
         kept = dict.fromkeys(call.seat for call in (*record.answers(), *record.unclear()))
         turn = max((other.turn for other in status.rounds.values()), default=0) + 1
-        status.rounds[name] = replace(record, **asdict(round_.facts), turn=turn, asked=list(kept))
+        status.rounds[name] = replace(
+            record, **asdict(round_.facts), turn=turn, asked=list(kept), report=[], failed=False
+        )
         status.mode = round_.role.mode if round_.role.mode != "plan" else status.mode
         return status.rounds[name]
 

@@ -11,6 +11,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -25,6 +26,7 @@ from fusion_pipe.util.redact import CREDENTIAL_FILE
 from fusion_pipe.util.text import note
 
 MAX_FILE, MAX_TOTAL = 10_000_000, 1_000_000_000  # bytes of uncommitted content that are stored
+STAGED = ":staged"  # stands for the index where a commit is named; no commit can have this name
 _MAX_HASHED = 200_000_000  # a larger uncommitted file is known by its size and time
 _IGNORED_DEPENDENCIES = re.compile(r"(^|/)(node_modules|bower_components|vendor|target|Pods|deps)/$")
 _OWN_INDEX = dict.fromkeys(("splitIndex", "sparseCheckout", "untrackedCache", "ignoreStat", "safecrlf"), "false")
@@ -52,21 +54,49 @@ class Worktree(Struct):
         return {path: entry for entry, path in re.findall(rf"\0{flag} ({mode} \w+) \d\t([^\0]*)", self.index)}
 
 
-def freeze(run: Run, carry: list[str], end: str | None = None) -> Snapshot:
-    """The working tree as it is; or, with `end`, the commit of that name."""
-    snapshot = Snapshot(end=end)
-    for prefix, worktree in worktrees(run.repo):
-        if end:
-            worktree = Worktree(worktree.git, worktree.object_format, worktree.objects, commit(worktree.git, end))
-        _add_left_out(worktree)
+class Source(Struct, frozen=True):
+    """What is frozen."""
+
+    end: str | None = None  # a commit's name, or STAGED; None is the working tree
+    store: str | None = None  # the pipe's own repo that holds that commit, if it was fetched from a stranger
+
+
+def freeze(run: Run, carry: list[str], source: Source) -> Snapshot:
+    snapshot = Snapshot(end=source.end, is_fetched=bool(source.store))
+    for prefix, worktree in worktrees(run.repo, index=_index_to_commit(source.end)):
+        if source.end:
+            worktree = _in_place_of(worktree, source.end, source.store)
+        else:
+            _add_left_out(worktree)
         snapshot.layers[prefix] = _store(worktree, run.objects(prefix))
         snapshot.left_out |= {prefix + path: why for path, why in worktree.left_out.items()}
-        if end:
+        if source.end:
             break
     snapshot.head, snapshot.tree = snapshot.layers[""].head, snapshot.layers[""].tree
-    snapshot.carry = sorted({path for pattern in carry for path in _carried(run.repo, pattern)})
+    snapshot.carry = sorted({path for pattern in carry if not source.store for path in _carried(run.repo, pattern)})
     snapshot.left_out = {path: why for path, why in snapshot.left_out.items() if path.rstrip("/") not in snapshot.carry}
     return snapshot
+
+
+def _in_place_of(worktree: Worktree, end: str, store: str | None) -> Worktree:
+    """The repo as if that commit, or the index, were checked out."""
+    git, objects = worktree.git, worktree.objects
+    if store:
+        objects = f"{store}/objects"
+        git = git.borrowing(objects)
+    other = Worktree(git, worktree.object_format, objects, worktree.head if end == STAGED else commit(git, end))
+    other.left_out = worktree.left_out
+    other.index = worktree.index if end == STAGED else ""
+    _add_left_out(other)
+    if end == STAGED:
+        other.work = other.staged = worktree.staged
+    return other
+
+
+def _index_to_commit(end: str | None) -> str | None:
+    """During `git commit -a` or `git commit PATH`, git names a temporary index to its hooks."""
+    named = os.environ.get("GIT_INDEX_FILE")
+    return os.path.abspath(named) if end == STAGED and named and os.path.isfile(named) else None
 
 
 def commit(git: Git, name: str) -> str:
@@ -78,9 +108,11 @@ def commit(git: Git, name: str) -> str:
     return found
 
 
-def worktrees(root: Path, prefix: str = "") -> Iterator[tuple[str, Worktree]]:
-    """The repo, and then each repo inside it."""
+def worktrees(root: Path, prefix: str = "", index: str | None = None) -> Iterator[tuple[str, Worktree]]:
+    """The repo, and then each repo inside it. `index` is a file to read in place of the repo's own index."""
     with _opened(root / prefix) as worktree:
+        if index:
+            worktree.git = worktree.git.with_env(GIT_INDEX_FILE=index)
         _scan(worktree)
         yield prefix, worktree
     for folder in worktree.nested:
@@ -315,6 +347,11 @@ def refresh_drift(run: Run) -> list[str]:
 def changed_since(run: Run, root: Path) -> list[str]:
     """The paths at which `root` holds anything that the run did not freeze. Committing the work changes none."""
     snapshot = run.snapshot
+    if snapshot.is_fetched:  # only its remote can tell
+        return []
+    if snapshot.end == STAGED:
+        _, worktree = next(worktrees(root, index=_index_to_commit(STAGED)))
+        return sorted(_unlike(worktree, run.objects(""), snapshot.layers[""].tree, worktree.staged))
     if snapshot.end:
         git = user_git(root).borrowing(run.objects(""))
         return sorted(git.differences("diff-tree", "-r", snapshot.layers[""].tree, commit(git, snapshot.end)))
@@ -329,18 +366,19 @@ def changed_since(run: Run, root: Path) -> list[str]:
     return sorted(path for path in changed if not path.startswith(own_folder))
 
 
-def _differing(worktree: Worktree, layer: Layer, store: Path) -> set[str]:
+def _unlike(worktree: Worktree, store: Path, tree: str, changes: dict[str, Difference]) -> set[str]:
+    """Where HEAD with these changes is not that tree."""
     git = worktree.git.borrowing(store if store.exists() else None)
+    try:
+        in_tree = git.differences("diff-tree", "-r", "--ignore-submodules=none", tree, worktree.base)
+    except GitError as error:
+        raise FusionError(f"{git.folder} does not hold the tree that was frozen ({tree[:12]}).") from error
+    same = {path for path in in_tree.keys() & changes.keys() if in_tree[path].old == changes[path].new}
+    return (in_tree.keys() | changes.keys()) - same
 
-    def differing(tree: str, changes: dict[str, Difference]) -> set[str]:
-        """Where HEAD with these changes is not that tree."""
-        try:
-            in_tree = git.differences("diff-tree", "-r", "--ignore-submodules=none", tree, worktree.base)
-        except GitError as error:
-            raise FusionError(f"{git.folder} does not hold the tree that was frozen ({tree[:12]}).") from error
-        same = {path for path in in_tree.keys() & changes.keys() if in_tree[path].old == changes[path].new}
-        return (in_tree.keys() | changes.keys()) - same
 
+def _differing(worktree: Worktree, layer: Layer, store: Path) -> set[str]:
+    differing = partial(_unlike, worktree, store)
     paths = differing(layer.tree, worktree.work)
     # The index and HEAD may still hold what they held at the freeze, but nothing else that differs from the work.
     for changes in (worktree.staged, {}) if worktree.staged or worktree.head != layer.head else ():
@@ -348,6 +386,6 @@ def _differing(worktree: Worktree, layer: Layer, store: Path) -> set[str]:
         if layer.staged and unseen:
             unseen &= differing(layer.staged, changes)
         if unseen:
-            unseen &= differing(layer.head or Worktree(git, layer.object_format).base, changes)
+            unseen &= differing(layer.head or Worktree(worktree.git, layer.object_format).base, changes)
         paths |= unseen
     return paths
