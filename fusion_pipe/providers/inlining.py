@@ -47,9 +47,7 @@ def _filled(prompt: str, copy: Path, block: bool, brief: str, room: int) -> tupl
     edits, chosen = _edits(brief, copy), dict[str, str]()
     topic = "\n".join([prompts.task_in(brief), *re.findall(r"(?m)^ *\d* [+-].*", brief if edits else "")])
     cited = after + brief.rpartition("\n## Left out\n")[2]
-    others = (
-        [path for path in _relevant(copy, topic, cited)[:_MOST_FILES] if not _is_in(brief, path)] if room > 0 else []
-    )
+    others = _relevant(copy, topic, cited, _shown_in(brief))[:_MOST_FILES] if room > 0 else []
     for place, path in enumerate([*edits, *others]):
         # Each edited file has a share, so that a large one leaves room for the other edits and for related files.
         most = room // max(1, len(edits) - place + bool(others))
@@ -60,8 +58,8 @@ def _filled(prompt: str, copy: Path, block: bool, brief: str, room: int) -> tupl
     return (longer, list(chosen)) if room >= 0 else (prompt, [])
 
 
-def _is_in(brief: str, path: str) -> bool:
-    return f"## File: {path}\n" in brief or f"## Change: {path} (" in brief
+def _shown_in(brief: str) -> frozenset[str]:
+    return frozenset([*re.findall(r"(?m)^## File: (.*)", brief), *re.findall(r"(?m)^## Change: (.*) \(", brief)])
 
 
 def _edits(brief: str, copy: Path) -> dict[str, list[int]]:
@@ -96,9 +94,9 @@ def _around(text: str, edited_lines: list[int], reach: int) -> str:
     return "\n".join(shown)
 
 
-def _relevant(copy: Path, task: str, job: str) -> list[str]:
+def _relevant(copy: Path, task: str, job: str, without: frozenset[str]) -> list[str]:
     """Files that the task or the job cites by path, then those that best match the task's rarer words."""
-    paths, scores = _matching(copy, task)
+    paths, scores = _matching(copy, task, without)
     cited = {word.strip("./") for word in re.findall(r"[\w./-]+", task + " " + job)}
     named = (path for path in paths if path in cited or ("." in (name := path.rpartition("/")[2]) and name in cited))
     scores = scores + Counter(dict.fromkeys(named, 1000))
@@ -107,14 +105,16 @@ def _relevant(copy: Path, task: str, job: str) -> list[str]:
 
 
 @lru_cache(1)
-def _matching(copy: Path, task: str) -> tuple[list[str], Counter[str]]:
-    paths, matches = copies.paths(copy), Counter[str]()
+def _matching(copy: Path, task: str, without: frozenset[str]) -> tuple[list[str], Counter[str]]:
+    paths, matches = [path for path in copies.paths(copy) if path not in without], Counter[str]()
     for word in _words(task):
         found = _grep(copy, word)
         defining = _grep(copy, f"(class|def|fn|func|function|interface|struct|type) {word}[^a-z0-9_]") if found else []
         for group in (found, defining, [path for path in paths if word in path.lower()]):
             weight = math.log(1 + len(paths) / len(group)) ** 2 if group else 0
             matches.update({path: round(weight * 10) for path in group if not _GENERATED.search(path)})
+    for path in without:
+        del matches[path]
     best = max(matches.values(), default=0) or 1
     return paths, Counter({path: 999 * score // best for path, score in matches.items() if score * 5 >= best})
 
