@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from itertools import pairwise
@@ -42,6 +43,60 @@ def test_stdout_is_the_answer_alone_and_the_judge_sees_no_names(world):
     assert "````text\nBlue. ```" in judged
     assert "bob" not in judged and "wonder" not in judged
     assert [call["prompt"] for call in world.calls() if call["name"] != "cat"] == ["Why?", "Why?"]
+
+
+def run_of(result):
+    return json.loads(result.stdout)["run"]
+
+
+def test_a_follow_up_carries_every_earlier_exchange_and_keeps_the_panel(world):
+    first = run_of(ask(world, "--by", "amy", "--template", "creative", "--no-repo", "--json"))
+    world.script("amy", "answer('The second answer.')")
+    second = run_of(world.pipe("ask", "And then?", "--after", first, "--json"))
+    shutil.rmtree(first)
+    world.script("ann", "answer(f'I see {os.listdir()}')")
+
+    third = json.loads(world.pipe("ask", "Are you sure?", "--after", second, "--json").stdout)
+
+    assert world.called() == ["amy"] * 3 + ["ann"] * 3 + ["bob"] * 3
+    exchanges = ["Why?", "Words of ymayma", "And then?", "The second answer.", "Are you sure?"]
+    for call in world.calls()[-3:]:
+        assert sorted(exchanges, key=call["prompt"].index) == exchanges
+    assert "one voice" in world.calls()[-1]["prompt"]
+    assert third["members"][0]["text"] == "I see []\n"
+
+
+def test_a_follow_up_can_ask_other_members_about_a_lone_answer(world):
+    world.script("bob", "sys.exit(1)")
+    first = run_of(ask(world, "--json", code=1))
+
+    world.pipe("ask", "And then?", "--after", first, "-m", "amy", "-m", "cat")
+
+    assert "Words of nnanna" in next(call for call in world.calls() if call["name"] == "amy")["prompt"]
+
+
+def test_a_follow_up_needs_an_answer_that_can_be_trusted(world):
+    plan, answered = world.fan("ann", "bob"), Path(run_of(ask(world, "--json")))
+    foreign = shutil.copytree(answered, world.top / "foreign")
+    write(answered / "judge/cat.md", "Another answer.")
+    world.script("cat", "sys.exit(1)")
+    unjudged = run_of(ask(world, "--json", code=1))
+    world.script("ann", "open('app.py', 'w').write('mine'); answer()")
+    leaked = run_of(ask(world, "--json", "--by", "bob", "--run", world.top / "leaked", code=3))
+    calls = len(world.calls())
+
+    refusals = {plan: "no question", unjudged: "judge --run", answered: "was changed", leaked: "wrote to the copy"}
+    for run, words in (refusals | {foreign: "-m or --panel"}).items():
+        assert words in world.pipe("ask", "And then?", "--after", run, code=None).stderr
+    assert len(world.calls()) == calls
+
+
+def test_another_question_in_a_used_run_is_refused(world):
+    run = run_of(ask(world, "--json"))
+
+    assert "--after" in world.pipe("ask", "And then?", "--panel", "duo", "--run", run, code=2).stderr
+    assert ask(world, "--run", run).stdout == "One fused answer.\n"
+    assert len(world.calls()) == 3
 
 
 def test_the_order_of_the_candidates_varies(world):

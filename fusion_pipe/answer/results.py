@@ -24,6 +24,7 @@ class Answer:
     cost: float | None = None  # dollars
     tool_call: dict[str, str] | None = None  # name, and arguments as JSON text
     stand_in: str | None = None  # the backup that really answered
+    configured_model: str | None = None  # the name that was asked for; `model` is the one that the provider reported
 
     @classmethod
     def of(cls, member: Participant, reply: Reply) -> Self:
@@ -39,6 +40,7 @@ class Answer:
             cost=reply.cost,
             tool_call=to_builtins(reply.tool_call),
             stand_in=reply.stand_in,
+            configured_model=member.backup.model if reply.stand_in and member.backup else member.model,
         )
 
     @property

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from fusion_pipe import brief, config, workspace
-from fusion_pipe.answer import cache, fusing
+from fusion_pipe.answer import cache, follow_up, fusing
 from fusion_pipe.answer.panel import Choices, Panel, choose
 from fusion_pipe.answer.question import Question
 from fusion_pipe.answer.results import Answer, Fusion
@@ -28,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("question", nargs="?", metavar="QUESTION", help="whatever is piped in is added to it")
     add("--prompt", metavar="FILE", help="read the question from a file")
     add("--file", metavar="PATH", action="append", default=[], help="include this file whole; repeatable")
+    add("--after", metavar="RUN", help="follow up on that run's questions and answers, with its panel")
     add("--quorum", metavar="N", type=int, help="once N have answered, wait only --grace for the rest")
     add("--grace", metavar="SECONDS", type=float, help="default: 5")
     add("--cache", action="store_true", help="reuse the answer to the same question, panel and tree")
@@ -39,14 +40,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 @_calling.detachable
 def main(args: Namespace) -> int:
-    root = repo_of(args)
-    repo = root if not args.no_repo and ((root / ".git").exists() or args.dir != ".") else None
+    root, earlier = repo_of(args), run_at(args.after) if args.after is not None else None
+    repo = _repo_to_read(args, root, earlier)
     settings = config.load(root, args.timeout)
     settings.budget = config.overlaid(settings.budget, _calling.caps_of(args))
-    panel = choose(
-        settings, args.member, args.panel, Choices(args.by, args.template, args.quorum, args.grace, args.web_search)
-    )
-    question = _question(args, root)
+    panel, question = _panel(args, settings, earlier), _question(args, root)
+    if earlier:
+        question = follow_up.question_after(earlier, question)
     entry = cache.entry(question, panel, repo) if args.cache and not args.dry_run else None
     if entry and (known := cache.load(entry)):
         return _show(known, None, False, args)
@@ -64,11 +64,39 @@ def main(args: Namespace) -> int:
     return _show(fusion, run, has_streamed, args)
 
 
+def _repo_to_read(args: Namespace, root: Path, earlier: Run | None) -> Path | None:
+    """A follow-up to a question that was asked with no repo gets none either, unless --dir names one."""
+    if args.no_repo:
+        return None
+    if args.dir != ".":
+        return root
+    return root if (root / ".git").exists() and not (earlier and earlier.repo == no_repo()) else None
+
+
+def _panel(args: Namespace, settings: Config, earlier: Run | None) -> Panel:
+    choices = Choices(args.by, args.template, args.quorum, args.grace, args.web_search)
+    if earlier and not (args.member or args.panel):
+        return follow_up.panel_after(earlier, settings, choices)
+    return choose(settings, args.member, args.panel, choices)
+
+
+def _require_same_question(run: Run, request: Request, first: Round) -> None:
+    status = run.load()
+    is_answered = any(round_.answers() for round_ in status.rounds.values())
+    if is_answered and status.brief.key != request.key and run.brief(status) != request.task:
+        raise FusionError(
+            f"{run.path} holds the answers to another question. To follow up on them, use --after in place of --run. "
+            "To ask afresh, give --run a new folder."
+        )
+    if status.roster.keys() - {seat.participant.name for seat in first.seats}:
+        raise FusionError(f"{run.path} has another roster. Give --run a new folder.")
+
+
 def _start(request: Request, repo: Path, first: Round, settings: Config, args: Namespace) -> Run:
-    if is_run(args.run) and run_at(args.run).load().roster.keys() - {seat.participant.name for seat in first.seats}:
-        raise FusionError(f"{args.run} has another roster. Give --run a new folder.")
-    earlier = None if args.run else brief.unfinished(request, repo, first, args.detach, is_ask=True)
-    return brief.start(request, str(earlier.path) if earlier else args.run, repo, settings)
+    if is_run(args.run):
+        _require_same_question(run_at(args.run), request, first)
+    unfinished = None if args.run else brief.unfinished(request, repo, first, args.detach, is_ask=True)
+    return brief.start(request, str(unfinished.path) if unfinished else args.run, repo, settings)
 
 
 def _fuse(
