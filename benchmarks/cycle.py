@@ -70,6 +70,10 @@ def rows(world, args):
                     "kB",
                 )
                 yield one_round(f"at {delay:g} s a reply", 1)
+        server.script = lambda request: _reply(request, 30 if request.path.endswith("/responses") else 10)
+        ours, theirs = seconds(lambda: _ours(world)), seconds(lambda: _theirs(world, args, brief, at_once=True))
+        uneven = "A plan cycle, codex at 30 s a reply and the others at 10 s; the limit is 70 s"
+        yield row(uneven, ours, f"{PEER}, its checks at once", theirs)
         server.script = [{"error": "auth"}]
         ours = seconds(lambda: world.fan("claude", code=1))
         theirs = seconds(bash_peer(world, args, "fan", "draft", brief, world.top / "bad-key", "claude").wait)
@@ -91,10 +95,9 @@ def _metered(server, work):
 
 
 def _ours(world):
-    run = world.pipe("brief", "Add a --quiet flag").stdout.strip()
-    plan = write(world.top / "plan.md", PLAN)
-    for step in (["fan", *ROSTER], ["cross"], ["collect", "--blind"], ["vote", plan], ["record", "consensus"]):
-        world.pipe(*step, "--run", run)
+    world.pipe("fan", *ROSTER, "--task", "Add a --quiet flag", "--cross")
+    world.pipe("vote", write(world.top / "plan.md", PLAN))
+    world.pipe("record", "consensus")
 
 
 def _theirs(world, args, brief, at_once):

@@ -12,7 +12,7 @@ _numbers = count()
 def rows(world, args):
     with fast_models() as url:
         world.program("reviewer", f"cat {world.top}/findings.json")
-        world.program("agreeing", "echo 'Fine. VERDICT: verified\nVERDICT: verified\nVOTE: accept'")
+        world.program("agreeing", "grep -q 'Your job: vote' && echo 'VOTE: accept' || echo 'VERDICT: verified'")
         scripts = {
             name: {"command": [program], "family": name}
             for name, program in (("a", "reviewer"), ("b", "reviewer"), ("c", "agreeing"))
@@ -53,9 +53,9 @@ def _review(world, tenths):
         }
         for n, line in places
     ]
-    write(world.top / "findings.json", json.dumps({"findings": found}))
-    steps = [["brief", "--diff"], ["fan", "--role", "review", "a", "b"], ["status"]]
-    steps += [["collect", "--format", "sarif"], ["collect", "--format", "html"], ["record", "revise"], ["verify"]]
+    write(world.top / "findings.json", json.dumps({"findings": found, "covered": ["all"]}))
+    steps = [["review", "-m", "a", "-m", "b"], ["status"]]
+    steps += [["collect", "--format", "sarif"], ["collect", "--format", "html"], ["record", "ship"], ["verify"]]
     yield from ((f"A 5 MB diff with 1,000 findings: {name}", got) for name, got in _timed(world, run, *steps))
     world.git("clean", "-fdq", "generated")
 
