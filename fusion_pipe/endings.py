@@ -9,7 +9,7 @@ from msgspec import Struct
 MISSING = "missing"
 
 _FENCE = re.compile(r" {0,3}(?:(?:[-*+]|\d+[.)]) )?(`{3,}|~{3,})(.*)")
-_DECORATION = re.compile(r"[*_`\u2705\u2714\ufe0f\U0001f44d]+|</?(?:b|strong|em)>")
+_DECORATION = re.compile(r"[*_`\u2705\u2714\ufe0f\U0001f44d\u200b\ufeff]+|</?(?:b|strong|em)>")
 _LIST_MARKS = re.compile(r"^(?:[#+\s-]+|\d+[.)])*+")
 _THOUGHT_TAG = re.compile(r"<(/?)think(?:ing)?>", re.I)
 
@@ -37,8 +37,12 @@ class Line(NamedTuple):
         return self.fence is None and self.text.lstrip().startswith(">")
 
     @property
+    def is_marked_as_quotation(self) -> bool:
+        return self.fence is not None or self.is_block_quote
+
+    @property
     def is_quotation(self) -> bool:
-        return self.fence is not None or self.is_block_quote or self.text.startswith(("    ", "\t"))
+        return self.is_marked_as_quotation or self.text.startswith(("    ", "\t"))
 
 
 class LastLine(Struct, frozen=True):
@@ -47,7 +51,7 @@ class LastLine(Struct, frozen=True):
     label: str
     values: tuple[str, str, str] | tuple[str, str]  # the yes, the no, and any other
     other_words_for_no: str = "(?!)"  # a pattern
-    condition: str = "(?!)"  # a pattern for what the prompt asks of a no, which a yes must not have
+    condition: str = "(?!)"  # a pattern for a line that a reply with a yes must not have
 
     @property
     def form(self) -> str:
@@ -61,20 +65,36 @@ class LastLine(Struct, frozen=True):
         own = _own_lines(text)
         stated = list(self._stated(own))
         if not stated:
-            is_plain_no = own and re.match(rf"(?:i )?(?:{self.other_words_for_no})(?:$|\W\W| because)", own[-1])
-            return no if is_plain_no else MISSING
+            return no if own and self._is_plain_no(own[-1]) else MISSING
         values = [self._value(said) for said in stated]
         if values[-1] == no:
             return no
-        if len(set(values)) > 1:
+        # An indented line may be an item of a list, so it can raise a doubt, though it cannot give a verdict.
+        unquoted = [_undecorated(line.text) for line in lines_of(text) if not line.is_marked_as_quotation]
+        if len(set(values)) > 1 or any(map(self._may_say_no, unquoted)):
             return MISSING
-        return values[-1] if values[-1] != yes or self._is_exact_last_and_alone(text, own, stated) else MISSING
+        if values[-1] != yes:
+            return values[-1]
+        has_condition = any(re.search(self.condition, line) for line in unquoted)
+        return yes if self._is_exact_and_last(text, own, stated) and not has_condition else MISSING
 
-    def _is_exact_last_and_alone(self, text: str, own: list[str], stated: list[str]) -> bool:
-        last_line = next(line for line in reversed(text.split("\n")) if re.search(r"[^\s*_=`-]", line))
+    def _is_plain_no(self, line: str) -> bool:
+        word = f"(?:{self.other_words_for_no})"
+        return bool(re.match(rf"i {word}\b|{word}(?:\W*$|\W\W| because)", line))
+
+    def _may_say_no(self, line: str) -> bool:
+        """Also where the no follows the label in some other form, as in `I vote to object` or in a table."""
+        after_label = rf"\b{self.label.lower()}\b[^.]{{0,16}}\b{self.values[1]}\b"
+        return self._is_plain_no(line) or bool(re.search(after_label, line) and not self._is_the_form(line))
+
+    def _is_the_form(self, said: str) -> bool:
+        """Whether it is the prompt's own line, repeated."""
+        return all(re.search(rf"\b{value}", said) for value in self.values)
+
+    def _is_exact_and_last(self, text: str, own: list[str], stated: list[str]) -> bool:
+        last_line = next(line for line in reversed(text.split("\n")) if re.search(r"[^\s*_=`\u200b-]", line))
         is_last = _undecorated(last_line) == own[-1] and own[-1].endswith(stated[-1])
-        is_exact = all(said.rstrip(".! ") == self.values[0] for said in stated)
-        return is_last and is_exact and not any(re.search(self.condition, line) for line in own)
+        return is_last and all(re.fullmatch(f"{self.values[0]} ?[.!]?", said) for said in stated)
 
     def _stated(self, own: list[str]) -> Iterator[str]:
         """What follows each label: on its own line, or on the next as under a heading."""
@@ -89,19 +109,30 @@ class LastLine(Struct, frozen=True):
                 yield below
 
     def _value(self, said: str) -> str:
-        if all(re.search(rf"\b{value}", said) for value in self.values):  # the prompt's own line, repeated
+        if self._is_the_form(said):
             return MISSING
         for value in self.values:
             if re.match(value.replace("-", "[- ]") + r"\b", said):
                 return value
-        return self.values[1] if re.match(rf"(?:i )?(?:{self.other_words_for_no})\b", said) else MISSING
+        return (
+            self.values[1] if re.match(rf"(?:i )?(?:{self.other_words_for_no})\b", said.partition(",")[0]) else MISSING
+        )
 
+
+_NOT_EMPTY = r"(?!\s*(?:n/a|none|-)\W*$)"
+_CONDITIONS = (
+    # The lines that the prompt asks of an objection.
+    rf"^(?:axis|evidence)\s*:{_NOT_EMPTY}",
+    rf"accept[ -](?:\w+ ){{0,3}}if\b(?:\s*:{_NOT_EMPTY}|(?!\s*:))",
+    # A yes in a sentence of its own is no more allowed a rider than the last line is.
+    r"(?:^|\bi (?:\w+ )?)accept\b(?!(?: (?:it|this|th(?:e|is) plan))?(?: as written)? ?(?:$|[.!]))",
+)
 
 VOTE = LastLine(
     "VOTE",
     ("accept", "object", "abstain"),
-    other_words_for_no=r"object|reject(?:ed)?|against|oppose|veto|no(?! \w)",
-    condition=r"^(?:axis|evidence)\s*:(?!\s*(?:n/a|none|-)\W*$)|accept (?:\w+ ){0,3}if\b(?!\s*:\s*(?:n/a|none|-)\W*$)",
+    other_words_for_no=r"object(?:ion(?=\W*$))?|reject(?:ed)?|against|oppose|veto|no(?=\W*$| because)|(?:do |can ?)?not accept",
+    condition="|".join(_CONDITIONS),
 )
 CHECK = LastLine("VERDICT", ("verified", "issues-found", "blocked"))
 EXPERIMENT = LastLine("VERDICT", ("confirmed", "refuted", "inconclusive"))
@@ -112,10 +143,13 @@ GRADE = LastLine("GRADE", ("correct", "incorrect"))
 
 def concern(vote: str) -> str:
     """What an accepting voter still worries about: its RISK line, or with none all that it wrote."""
-    before_vote = re.split(r"(?im)^[\W\d_]*(?:final |my )*vote[\W_]*(?:accept[\W_]*)?$", vote)[0]
-    if risk := re.search(r"(?ims)^[\W\d_]*risk[*_ ]*:[*_ ]*(.*)", before_vote):
-        return "" if re.fullmatch(r"none\W*", risk[1], re.I) else risk[1].strip()
-    return before_vote.strip()
+    is_ending = re.compile(r"(?:(?:my|final) )*(?:vote\W*)?(?:accept\W*)?").fullmatch
+    lines = [line for line in lines_of(vote) if not (_undecorated(line.text) and is_ending(_undecorated(line.text)))]
+    for index, line in enumerate(lines):
+        if not line.is_marked_as_quotation and (label := re.match(r"(?i)[\W\d_]*risk[*_ ]*:[*_ ]*", line.text)):
+            risk = "\n".join(rest.text for rest in lines[index:])[label.end() :].strip()
+            return "" if re.fullmatch(r"none\W*", risk, re.I) else risk
+    return "\n".join(line.text for line in lines).strip()
 
 
 def lines_of(text: str) -> Iterator[Line]:

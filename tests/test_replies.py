@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from fusion_pipe.endings import CHECK, EXPERIMENT, MISSING, REBUTTAL, VOTE, WINNER, concern, without_thoughts
 from fusion_pipe.prompts import anonymous
 from fusion_pipe.providers.names import family, same_model
+from fusion_pipe.review import blocks
 from fusion_pipe.util.text import fenced
 
 KINDS = (VOTE, CHECK, EXPERIMENT, REBUTTAL, WINNER)
@@ -60,6 +61,25 @@ def test_no_word_in_any_script_may_follow_a_yes(rider, gap):
         ("VOTE: reject", "object"),
         ("It loses data.\nI object because step 2 drops the table.", "object"),
         ("VOTE: abstain", "abstain"),
+        ("Reject.", "object"),
+        ("I object to step 2.", "object"),
+        ("VOTE: No because it loses data", "object"),
+        ("VOTE: do not accept", "object"),
+        ("VOTE: no, it loses data", "object"),
+        ("\ufeffVOTE: accept\n\u200b", "accept"),
+        ("Object storage is fine. No, the objection no longer holds.\nVOTE: accept", "accept"),
+        ("No, it is answered.\nObjection: answered by step 2.\nVOTE: accept", "accept"),
+        ("I accept the plan as written.\nVOTE: accept", "accept"),
+        ("> WOULD ACCEPT IF: it has tests\n\nIt has them now.\nVOTE: accept", "accept"),
+        ("I object: step 2 loses data.\n\nVOTE: accept", MISSING),
+        ("I object because it loses data.\nVOTE: abstain", MISSING),
+        ("Step 2 fails. VOTE: object\nVOTE: accept", MISSING),
+        ("| Vote | object |\n\nVOTE: accept", MISSING),
+        ("I can accept this provided that step 1 goes.\nVOTE: accept", MISSING),
+        ("Accept, sofern Tests dazukommen.\nVOTE: accept", MISSING),
+        ("- Step 2\n    - WOULD-ACCEPT-IF: it has tests\nVOTE: accept", MISSING),
+        ("VOTE: accept...", MISSING),
+        ("VOTE: no objection", MISSING),
         ("VOTE: object\nOn reflection:\nVOTE: accept", MISSING),
         ("VOTE: accept - a sound plan", MISSING),
         ("VOTE: accept\nVOTE: maybe", MISSING),
@@ -98,6 +118,46 @@ def test_what_an_accepting_voter_worries_about():
     assert concern("Sound.\n**RISK:** The index may lock.\n\nVOTE: accept") == "The index may lock."
     assert concern("Sound.\nRISK: none.\nVOTE: accept") == ""
     assert concern("The index may lock.\nVOTE: accept") == "The index may lock."
+    assert concern("3. **Vote.**\nRISK: The index\nmay lock.\n\n## Vote\n**accept**") == "The index\nmay lock."
+    assert concern("> RISK: quoted\n\nRISK: The index may lock.\nVOTE: accept") == "The index may lock."
+
+
+CLAIM = '{"severity": "blocker", "claim": "Lost"}'
+NOTHING = '```json\n{"findings": [], "covered": ["a"]}\n```'
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict", "found"),
+    [
+        (f'{{"Findings": [{CLAIM}], "findings": [], "covered": ["a"]}}', "reviewed", ["blocker"]),
+        (f'{{"findings": {{"a.py": [{CLAIM}], "b.py": [{CLAIM}]}}}}', "reviewed", ["blocker", "blocker"]),
+        (f"It sets {{retries: 3}}, and so {CLAIM} too.\n{NOTHING}", "reviewed", ["blocker"]),
+        ('{"findings": [{"severity": "not blocking", "claim": "A name"}]}', "reviewed", ["minor"]),
+        (f"```yaml\n- severity: blocker\n  claim: Lost\n```\n{NOTHING}", MISSING, []),
+        (f"```yaml\nrules:\n- severity: high\n```\n{NOTHING}", "reviewed", []),
+    ],
+)
+def test_no_finding_is_lost_to_the_shape_of_its_block(text, verdict, found):
+    assert blocks.FindingsBlock().read(text) == verdict
+    assert [wording.severity for wording in blocks.read(text).findings] == found
+
+
+def test_of_two_findings_with_no_braces_between_them_neither_is_dropped():
+    reading = blocks.read('{"findings": [{"severity": "blocker", "claim": "One", "severity": "nit", "claim": "Two"}]}')
+
+    assert "One" in str([*reading.findings, *reading.unreadable])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"findings": [], "covered": ["a"], "summary": "It loses data."}',
+        '{"findings": [{"severity": "minor", "claim": "A name", "impact": "It loses data."}]}',
+        'It sets {retries: 3}. It loses data.\n{"findings": [], "covered": ["a"]}',
+    ],
+)
+def test_a_reviewers_other_words_are_kept(text):
+    assert "It loses data." in blocks.read(text).remarks
 
 
 def test_an_author_is_hidden_but_the_subject_is_not():

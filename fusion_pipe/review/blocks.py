@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ _OWN_KEYS = re.compile(r"""(?i)["'\u201c{,]\s*(findings|severity|claim)["'\u201d
 _SEVERITY_KEY = re.compile(r"""(?i)(?<!\\)["'\u201c{,]\s*severity["'\u201d]?\s*:""")
 _PROSE_AFTER = re.compile(r"[}\]][ \t]*\n\s*\n(?!\s*[,\]}\"'{])|[}\]]\s*\n(?=[^\W\d]+ )")
 _JSON_LANGUAGES = ("", "json", "jsonc", "json5")
+_BLOCK_KEYS = ("findings", "covered", "not_covered", "fixed", "abstain")
+_FINDING_KEYS = ("severity", "file", "line", "quote", "claim", "fix", "check", "proof")
 _RANKS = {
     "blocker": ("blocker", "blocking", "critical", "fatal", "showstopper", "severe", "p0", "s0", "sev0"),
     "minor": ("minor", "low", "nit", "nitpick", "info", "informational", "trivial", "suggestion", "style", "cosmetic"),
@@ -41,6 +44,7 @@ class Reading(Struct):
     abstains: bool = False
     has_block: bool = False
     unreadable: list[str] = field(default_factory=list)  # blocks that may have held more than could be read
+    other_keys: list[str] = field(default_factory=list)  # what its blocks say under keys that nobody asked for
     remarks: str = ""
 
 
@@ -72,14 +76,20 @@ def read(text: str) -> Reading:
         rest = (
             part if language in ("diff", "quote") else _take_blocks(part, reading, language in (*_JSON_LANGUAGES, None))
         )
+        if language in ("yaml", "yml") and rest == part and _has_finding_keys(part):
+            reading.unreadable.append(_inside_fence(part))
         if language not in (None, "quote") and rest == part:
             code.append(CodeBlock(label, language or "", _inside_fence(part)))
         if language is None or _inside_fence(rest).strip() or language == "quote":
             remarks.append(rest)
     for block in _attach_proofs(reading.findings, code):
         remarks = [part for part in remarks if _inside_fence(part) != block.text]
-    reading.remarks = "\n".join(remarks).strip()
+    reading.remarks = "\n".join([*remarks, *reading.other_keys]).strip()
     return reading
+
+
+def _has_finding_keys(yaml: str) -> bool:
+    return all(re.search(rf"(?im)^[ -]*{key}:", yaml) for key in ("severity", "claim"))
 
 
 def code_blocks(text: str) -> list[CodeBlock]:
@@ -127,13 +137,15 @@ def _take_blocks(part: str, reading: Reading, is_own: bool) -> str:
 
 def _parse(text: str, start: int) -> tuple[Any, int, bool]:
     """The value that starts there, where it ends, and whether no finding in it can have been lost."""
+    with suppress(ValueError, RecursionError):
+        value, length = json.JSONDecoder(strict=False, object_pairs_hook=_one_object).raw_decode(text, start)
+        return value, length, True
+    first_end = text.find("}", start) + 1
+    if first_end and not _OWN_KEYS.search(text, start, first_end):  # such as {a: 1} in a sentence
+        return None, first_end, True
     closing = _PROSE_AFTER.search(text, start)
     end = closing.start() + 1 if closing else len(text)
-    try:
-        value, length = json.JSONDecoder(strict=False, object_pairs_hook=_merged).raw_decode(text, start)
-        return value, length, True
-    except (ValueError, RecursionError):
-        chunk = re.sub(r"\s*(`{3,}|~{3,})\s*\Z", "", text[start:end]).rstrip()
+    chunk = re.sub(r"(`{3,}|~{3,})\Z", "", text[start:end].rstrip()).rstrip()
     if not _OWN_KEYS.search(chunk):
         return None, end, True
     if re.search(r'"severity": <|"findings": \[<', chunk):  # the prompt's own form, repeated
@@ -144,13 +156,18 @@ def _parse(text: str, start: int) -> tuple[Any, int, bool]:
         value = json_repair.loads(chunk)
     except (ValueError, RecursionError):
         return None, end, False
-    found = [item for block in _blocks_in(value) for item in _listed(block.get("findings"))]
-    with_severity = sum(isinstance(item, dict) and "severity" in _lower_keys(item) for item in found)
+    with_severity = sum(isinstance(item, dict) and "severity" in _lower_keys(item) for item in _findings_in(value))
     is_closed = chunk.endswith("]" if chunk.startswith("[") else "}")
     return value, end, is_closed and any(_blocks_in(value)) and with_severity >= len(_SEVERITY_KEY.findall(chunk))
 
 
-def _merged(pairs: list[tuple[str, Any]]) -> Json:
+def _one_object(pairs: list[tuple[str, Any]]) -> Json:
+    if sum(key.lower() == "claim" for key, _ in pairs) > 1:
+        raise ValueError("two findings with no braces between them")
+    return _merged(pairs)
+
+
+def _merged(pairs: Iterable[tuple[str, Any]]) -> Json:
     """A key that comes twice keeps the items of both lists."""
     merged: Json = {}
     for key, value in pairs:
@@ -172,7 +189,10 @@ def _blocks_in(value: Any, depth: int = 4) -> Iterator[Json]:
 
 
 def _add(reading: Reading, block: Json, is_own: bool) -> None:
-    reading.findings += map(wording, _listed(block["findings"]))
+    for item in _listed(block["findings"]):  # an item may be a group of findings, such as those of one file
+        for found in _findings_in(item) or [item]:
+            reading.findings.append(wording(found))
+            reading.other_keys += _other_keys(found, _FINDING_KEYS)
     reading.has_block |= is_own or bool(block["findings"])
     reading.not_covered += map(_text, _listed(block.get("not_covered")))
     reading.abstains |= str(block.get("abstain")).lower() not in ("none", "false", "")
@@ -180,8 +200,17 @@ def _add(reading: Reading, block: Json, is_own: bool) -> None:
         reading.covered += (text for text in map(_text, _listed(block.get("covered"))) if re.search(r"\w", text))
         reading.fixed += (_text(name).strip().upper() for name in _listed(block.get("fixed")))
     # Whatever else the block lists may be findings under another name.
-    others = [value for key, value in block.items() if key not in ("findings", "covered", "not_covered")]
-    reading.findings += (wording(item) for other in _blocks_in(others) for item in _listed(other["findings"]))
+    reading.findings += map(wording, _findings_in([value for key, value in block.items() if key not in _BLOCK_KEYS]))
+    reading.other_keys += _other_keys(block, _BLOCK_KEYS)
+
+
+def _findings_in(value: Any) -> list[Any]:
+    return [item for block in _blocks_in(value) for item in _listed(block["findings"])]
+
+
+def _other_keys(item: Any, known: tuple[str, ...]) -> list[str]:
+    given = _lower_keys(item) if isinstance(item, dict) else {}
+    return [f"{plain(key)}: {_text(value)}" for key, value in given.items() if value and key not in known]
 
 
 def wording(item: Any) -> Wording:
@@ -203,7 +232,8 @@ def wording(item: Any) -> Wording:
 
 def _severity(said: str) -> str:
     """Any word that is not known counts as major, which stands against shipping."""
-    ranks = {rank for word in re.findall(r"[a-z0-9]+", said.lower().replace("non-", "non")) for rank in _rank(word)}
+    words = re.findall(r"[a-z0-9]+", re.sub(r"\bno[nt][ _-]blocking", "nonblocking", said.lower()))
+    ranks = {rank for word in words for rank in _rank(word)}
     return "blocker" if "blocker" in ranks else "minor" if ranks == {"minor"} else "major"
 
 
@@ -225,7 +255,7 @@ def _attach_proofs(findings: list[Wording], code: list[CodeBlock]) -> list[CodeB
 
 
 def _lower_keys(item: Json) -> Json:
-    return {str(key).lower(): value for key, value in item.items()}
+    return _merged((str(key).lower(), value) for key, value in item.items())
 
 
 def _listed(value: Any) -> list[Any]:
