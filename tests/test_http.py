@@ -7,14 +7,20 @@ import time
 import pytest
 
 from tests.credentials import BODY, KEY
-from tests.model_server import ModelServer
+from tests.model_server import PROTOCOLS, ModelServer
 from tests.world import CLOSED, stored_text, write
 
 STOP = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
 
 
+def ollama_events(step, model, n):
+    yield {"model": model, "message": {"role": "assistant", "content": step["text"]}, "done": False}
+    yield {"model": model, "done": True, "done_reason": "stop", "prompt_eval_count": 100, "eval_count": 20}
+
+
 @pytest.fixture
-def server(world):
+def server(world, monkeypatch):
+    monkeypatch.setitem(PROTOCOLS, "chat", ollama_events)
     with ModelServer() as server:
         lab(world, url=f"{server.url}/v1")
         world.env |= {"OPENROUTER_BASE_URL": f"{server.url}/api/v1", "OLLAMA_HOST": server.url.removeprefix("http://")}
@@ -53,9 +59,9 @@ def test_commands_and_api_models_in_one_panel(world, server):
     assert {(r.path, r.headers.get("authorization"), r.body["model"]) for r in server.requests} == {
         ("/v1/chat/completions", "Bearer lab-key-value", "qwen3"),
         ("/api/v1/chat/completions", "Bearer router-key-value", "deepseek/deepseek-v4-pro"),
-        ("/v1/chat/completions", None, "gemma3:12b"),
+        ("/api/chat", None, "gemma3:12b"),
     }
-    assert all(request.body["stream"] and "max_tokens" not in request.body for request in server.requests)
+    assert all(request.body.get("stream", True) and "max_tokens" not in request.body for request in server.requests)
     assert "key-value" not in stored_text(run)
 
 
@@ -237,16 +243,23 @@ def test_a_prompt_must_fit_the_context_with_room_for_the_reply(world, server):
     assert server.requests[0].body["messages"] == [{"role": "user", "content": "abc " * 3000}]
 
 
-def test_ollamas_silent_cut_is_an_error_or_is_prevented(world, server):
-    prompt = write(world.top / "prompt.md", "abc " * 6000)
-    usage = {"usage": {"prompt_tokens": 4096, "completion_tokens": 9}}
-    server.script = [stream(delta("An answer to the end of it."), STOP, usage)]
+def test_ollama_gets_a_context_that_holds_the_prompt_and_may_cut_nothing(world, server):
+    world.fan("ollama:m@none")
+    world.pipe("fan", "ollama:m", "--prompt", write(world.top / "prompt.md", "abc " * 9000))
+    server.pages["/api/ps"] = {"models": [{"name": "m:latest", "context_length": 40_000}]}
+    world.fan("ollama:m")
+    world.configure(panels={"p": {"members": [{"name": "ollama:m", "context": 6000, "max_tokens": 50}]}})
+    world.fan("--panel", "p")
 
-    assert "Ollama cut the prompt" in world.pipe("fan", "ollama:m", "--prompt", prompt, code=1).stdout
-    server.pages["/api/ps"] = {"models": [{"name": "m:latest", "context_length": 4096}]}
-    assert "its context is 4,096" in world.pipe("fan", "ollama:m", "--prompt", prompt, code=2).stderr
-    assert "Ollama cut the prompt" in world.pipe("fan", "ollama:m", "--task", "Few words", code=1).stdout
-    assert len(server.requests) == 2
+    bodies = [request.body for request in server.requests]
+    assert [body["options"] for body in bodies] == [
+        {"num_ctx": 16_384},
+        {"num_ctx": 32_768},
+        {"num_ctx": 40_000},
+        {"num_ctx": 6000, "num_predict": 50},
+    ]
+    assert [bodies[0][key] for key in ("truncate", "shift", "think")] == [False, False, False]
+    assert (last_call(world)["tokens"], last_call(world)["cost"]) == ({"input": 100, "output": 20}, 0)
 
 
 def test_selftest_shows_the_file_to_a_model_with_no_tools(world, server):

@@ -8,10 +8,11 @@ models:
 # An estimate is in dollars at list prices, for one round of 10,000 tokens in and 2,000 out for each member.
 panels:
   budget:
+    # These models think before they answer, and a cap counts the thoughts too.
     members:
-      - {name: "openrouter:deepseek/deepseek-v4.1-flash", max_tokens: 8192}
-      - {name: "openrouter:google/gemini-3.8-flash", max_tokens: 8192}
-      - {name: "openrouter:moonshotai/kimi-k2.6", max_tokens: 8192}
+      - {name: "openrouter:deepseek/deepseek-v4.1-flash", max_tokens: 32768}
+      - {name: "openrouter:google/gemini-3.8-flash", max_tokens: 32768}
+      - {name: "openrouter:moonshotai/kimi-k2.6", max_tokens: 32768}
     judge: "openrouter:deepseek/deepseek-v4-pro"
     template: default
     estimate: 0.03

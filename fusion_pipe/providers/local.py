@@ -16,9 +16,9 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from fusion_pipe.errors import PARTICIPANT_MARKER, extra_remedy
 from fusion_pipe.model import Call, Participant, Reply, Tokens
-from fusion_pipe.providers import MAX_OUTPUT, Launch, Provider, common, inlining, process
+from fusion_pipe.providers import MAX_OUTPUT, Launch, Provider, common, inlining, process, reply_tokens
 
-_MAX_REPLY = 2048  # tokens
+_USUAL_CONTEXT = 8192  # tokens; for a model that is not on disk yet
 
 
 def _why_unavailable(call: Call) -> Reply | None:
@@ -80,12 +80,15 @@ class _Worker:
 
     async def _exchange(self, worker: Process, call: Call, reply: Reply) -> None:
         assert worker.stdin
-        await worker.stdin.send(f"{json.dumps([call.prompt, call.participant.max_tokens or _MAX_REPLY])}\n".encode())
+        participant = call.participant
+        max_tokens = reply_tokens(participant, participant.context or _context(participant) or _USUAL_CONTEXT)
+        await worker.stdin.send(f"{json.dumps([call.prompt, max_tokens])}\n".encode())
         while isinstance(event := json.loads(await self.lines.receive_until(b"\n", MAX_OUTPUT)), str):
             reply.text += event
             if call.stream:
                 call.stream.feed(event)
         reply.reason, reply.detail = event.get("reason"), event.get("detail")
+        reply.hit_token_limit = reply.reason == "truncated"
         if "tokens" in event:
             reply.tokens, reply.observed_model, reply.cost = Tokens(**event["tokens"]), self.model, 0
 

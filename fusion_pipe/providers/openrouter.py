@@ -17,7 +17,6 @@ async def _request(call: Call, reply: Reply) -> None:
 
     participant = call.participant
     extra = {
-        "max_tokens": participant.max_tokens,
         "reasoning": {"effort": participant.effort} if participant.effort else None,
         "tools": [{"type": "openrouter:web_search"}] if call.web_search else None,
         "plugins": [{"id": "context-compression", "enabled": False}],  # it would cut out the middle of a long prompt

@@ -32,7 +32,7 @@ async def _request(call: Call, reply: Reply) -> None:
     from fusion_pipe.providers import chat
 
     participant = call.participant
-    extra = {participant.max_tokens_field: participant.max_tokens, "reasoning_effort": participant.effort}
+    extra = {"reasoning_effort": participant.effort}
     await chat.complete(call, reply, participant.url or "", os.environ.get(participant.key_env or ""), extra)
 
 
