@@ -69,7 +69,7 @@ def test_a_conversation_reaches_each_kind_of_member_and_is_not_stored(world, mod
     completion = chat(url, messages=turns, temperature=0)
     chat(url, "fusion/cli", turns)
 
-    assert (completion.choices[0].message.content, completion.usage.total_tokens) == ("Said feihc.", 360)
+    assert (completion.choices[0].message.content, completion.usage.total_tokens) == ("Said feihc.", 120)
     assert models.requests[0].body["messages"][1:] == [*turns[:3], {"role": "user", "content": "Is [REDACTED] valid?"}]
     assert "### system\n\n```text\nBe private.\n```" in world.calls()[0]["prompt"]
     assert "Be private" not in stored_text(world.home) + stored_text(world.repo)
@@ -85,7 +85,7 @@ def test_the_judges_words_stream_as_they_come(models, url):
 
     assert (first.role, first.content) == ("assistant", "First ")
     assert "".join(chunk.choices[0].delta.content for chunk in words) == "second last."
-    assert (end.choices[0].finish_reason, usage.usage.prompt_tokens) == ("stop", 300)
+    assert (end.choices[0].finish_reason, usage.usage.prompt_tokens) == ("stop", 100)
 
 
 @pytest.mark.parametrize("stream", [False, True])

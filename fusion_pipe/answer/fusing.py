@@ -13,7 +13,7 @@ from fusion_pipe.answer.question import Question
 from fusion_pipe.answer.results import Answer, Fusion, Totals
 from fusion_pipe.answer.streaming import AnswerStream
 from fusion_pipe.config import Config
-from fusion_pipe.model import ROLES, Participant, Round, RoundFacts, Seat
+from fusion_pipe.model import ROLES, Participant, Reply, Round, RoundFacts, Seat
 from fusion_pipe.providers import provider
 from fusion_pipe.rounds import CallStore
 from fusion_pipe.run.budget import Spending
@@ -33,33 +33,72 @@ async def fuse(
     first = asking(question, panel, reads)
     if on_member:
         first = replace(first, on_reply=lambda seat, reply: on_member(Answer.of(seat.participant, reply)))
-    members = list(map(Answer.of, panel.members, await rounds.play(first, store)))
+    replies = await rounds.play(first, store)
+    survivors = [reply for reply in replies if not reply.reason]
+    if len(survivors) == 1:
+        question.require_json(survivors[0])
+    members = list(map(Answer.of, panel.members, replies))
     answered = {member: answer for member, answer in zip(panel.members, members, strict=True) if answer.status == "ok"}
     answers, judge = list(answered.values()), None
     if len(answers) >= 2:
         chosen = next(iter(answered)) if panel.any_judge else panel.judge
         second = replace(judging(question, answers, chosen, panel.template, store.seed), reads=reads)
-        # An agent asks for a tool in its text, which the listener must not take for the answer.
-        if on_text and (not question.tools or provider(chosen.kind).chats):
-            second = replace(second, stream=AnswerStream(on_text))
-        [reply] = await rounds.play(second, store)
-        judge = Answer.of(chosen, reply)
+        judge = Answer.of(chosen, await _judged(question, second, store, on_text))
     return _fusion(members, judge, Totals(**msgspec.to_builtins(store.spending().totals())))
 
 
+async def _judged(
+    question: Question, round_: Round, store: CallStore, on_text: Callable[[str], object] | None
+) -> Reply:
+    [seat] = round_.seats
+    # JSON is checked before anyone hears it, and an agent's request for a tool is in its text.
+    is_heard = question.schema is None and (not question.tools or provider(seat.participant.kind).chats)
+    stream = AnswerStream(on_text, question.limits.cutter(seat.participant)) if on_text and is_heard else None
+    [reply] = await rounds.play(replace(round_, stream=stream), store)
+    if reply.reason == "bad_json":
+        [corrected] = await rounds.play(_correcting(question, round_, reply), store)
+        return reply if corrected.reason else corrected
+    return reply
+
+
+def _correcting(question: Question, round_: Round, reply: Reply) -> Round:
+    """One more call costs less than a client's repeat. Only this one has `response_format`, which some refuse."""
+    [seat] = round_.seats
+    prompt = prompts.render(
+        "parts/json-again", prompt=seat.prompt, reply=fenced(reply.text), problem=reply.detail or ""
+    )
+    chat = question.chat([{"role": "user", "content": prompt}]) or {}
+    chat["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": question.schema}}
+    return replace(round_, key=files.digest(prompt), seats=[Seat(seat.participant, prompt)], chat=chat)
+
+
 def _fusion(members: list[Answer], judge: Answer | None, totals: Totals) -> Fusion:
+    final = final_answer(members, judge)
+    notes = notes_on(members, judge, lambda answer: answer.failure)
+    if not final:
+        return Fusion(None, False, members, judge, totals, notes)
+    return Fusion(final.text, final is judge, members, judge, totals, notes, final.tool_call)
+
+
+def final_answer(members: list[Answer], judge: Answer | None) -> Answer | None:
+    """The judge's, or with no judge the lone survivor's."""
+    return next((answer for answer in ([judge] if judge else members) if answer.status == "ok"), None)
+
+
+def notes_on(members: list[Answer], judge: Answer | None, explain: Callable[[Answer], str | None]) -> list[str]:
+    """Why it is not fused, and who is missing. `explain` gives the cause and the remedy of a failed call."""
     answers = [member for member in members if member.status == "ok"]
-    notes = [f"{member.participant}: {member.failure}" for member in members if member.failure]
+    notes = [f"{member.participant}: {explain(member)}" for member in members if member.reason]
     notes += [f"{member.stand_in} stood in for {member.participant}." for member in members if member.stand_in]
-    if judge and not judge.failure:
-        missing = [f"Fused from {len(answers)} of {len(members)} members."] if len(answers) < len(members) else []
-        return Fusion(judge.text, True, members, judge, totals, missing + notes, judge.tool_call)
-    if judge or not answers:
-        why = f"the judge, {judge.participant}, failed: {judge.failure}" if judge else "nobody answered."
-        return Fusion(None, False, members, judge, totals, [f"Not fused: {why}", *notes])
-    [survivor] = answers
-    why = f"Not fused: only {listed([survivor.stand_in or survivor.participant])} answered."
-    return Fusion(survivor.text, False, members, None, totals, [why, *notes], survivor.tool_call)
+    if not answers:
+        return ["Not fused: nobody answered.", *notes]
+    if not judge:
+        return [f"Not fused: only {listed([answers[0].stand_in or answers[0].participant])} answered.", *notes]
+    if judge.reason:
+        return [f"Not fused: the judge, {judge.participant}, failed: {explain(judge)}", *notes]
+    if len(answers) < len(members):
+        return [f"Fused from {len(answers)} of {len(members)} members.", *notes]
+    return notes
 
 
 def admit(question: Question, panel: Panel, config: Config) -> None:
@@ -102,7 +141,7 @@ def judging(question: Question, answers: list[Answer], judge: Participant, templ
         RoundFacts(template=template.name),
         spared=redact.examples_in(texts),
         chat=question.chat([{"role": "user", "content": prompt}]),
-        validate=question.validate,
+        validate=question.validate_final,
     )
 
 

@@ -25,6 +25,7 @@ class Answer:
     tool_call: dict[str, str] | None = None  # name, and arguments as JSON text
     stand_in: str | None = None  # the backup that really answered
     configured_model: str | None = None  # the name that was asked for; `model` is the one that the provider reported
+    hit_token_limit: bool = False
 
     @classmethod
     def of(cls, member: Participant, reply: Reply) -> Self:
@@ -41,6 +42,7 @@ class Answer:
             tool_call=to_builtins(reply.tool_call),
             stand_in=reply.stand_in,
             configured_model=member.backup.model if reply.stand_in and member.backup else member.model,
+            hit_token_limit=reply.hit_token_limit,
         )
 
     @property

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from fusion_pipe.answer.limits import Cutter
 from fusion_pipe.endings import without_thoughts
 from fusion_pipe.model import Reply
 from fusion_pipe.util.redact import Secrets, without_known
@@ -16,8 +17,8 @@ _OPENING_TAG, _CLOSING_TAG = re.compile(r"\s*<think(ing)?>", re.I), re.compile(r
 class AnswerStream:
     """A `model.Stream`. Each piece is looked at once, so its cost does not grow with what came before."""
 
-    def __init__(self, listener: Callable[[str], object]) -> None:
-        self._listener = listener
+    def __init__(self, listener: Callable[[str], object], cutter: Cutter | None = None) -> None:
+        self._listener, self._cutter = listener, cutter or Cutter((), None)
         self.begin(Secrets())
 
     def begin(self, secrets: Secrets) -> None:
@@ -48,11 +49,13 @@ class AnswerStream:
         if reply.reason:
             reply.text = reply.text or told
         elif not told.strip():
-            self._tell(reply.text)
+            self._tell(reply.text.lstrip("\n"))
         elif reply.text.lstrip().startswith(told.lstrip()) or reply.text.strip() == told.strip():
             self._tell(reply.text.lstrip()[len(told.lstrip()) :])
         else:
             self._tell(REVISED + reply.text)
+        if not reply.reason and (rest := self._cutter.feed("", is_last=True)):
+            self._listener(rest)
 
     def _safe_cut(self, held: str) -> int:
         """Up to where nothing that follows could turn the text into a secret."""
@@ -66,4 +69,5 @@ class AnswerStream:
     def _tell(self, text: str) -> None:
         if text:
             self._told.append(text)
-            self._listener(text)
+            if allowed := self._cutter.feed(text):
+                self._listener(allowed)

@@ -22,8 +22,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--port", metavar="N", type=int, default=8000, help="default: 8000; 0 takes a free one")
     add("--dir", metavar="REPO", help="let agents read this repo (default: an empty folder)")
-    add("--max-concurrent", metavar="N", type=int, default=128, help="requests at once (default: 128)")
+    add("--max-concurrent", metavar="N", type=int, default=128, help="fusions at once (default: 128)")
     add("--cache", action="store_true", help="keep answers on disk, and reuse them")
+    ignoring = "drop this field from each chat request, for a client that always sends it; repeatable"
+    add("--ignore", metavar="FIELD", action="append", default=[], help=ignoring)
     add_timeout(parser)
 
 
@@ -32,11 +34,15 @@ def main(args: Namespace) -> int:
         import uvicorn
 
         from fusion_pipe.server import access, app
+        from fusion_pipe.server.fuser import Fuser
+        from fusion_pipe.server.jobs import Jobs
     if args.max_concurrent < 1 or not 0 <= args.port < 65536:
         raise FusionError("--max-concurrent must be at least 1, and --port from 0 to 65535.")
     rounds.require_able_to_call()
     root = repo_root(Path(args.dir or ".").resolve())
-    served = app.create(config.load(root, args.timeout), root if args.dir else None, args.cache, args.max_concurrent)
+    jobs = Jobs(args.max_concurrent)
+    fuser = Fuser(config.load(root, args.timeout), root if args.dir else None, args.cache)
+    served = app.create(fuser, jobs, args.ignore)
     try:
         family, *_, address = min(socket.getaddrinfo(args.host or "0.0.0.0", args.port, type=socket.SOCK_STREAM))
         if not ipaddress.ip_address(address[0]).is_loopback and not os.environ.get(access.KEY, "").strip():
@@ -54,8 +60,9 @@ def main(args: Namespace) -> int:
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            for scope in served.state.running:  # uvicorn would wait for them, for minutes
-                scope.cancel()
+            for server in self.servers:
+                server.close()
+            await jobs.stop()  # uvicorn would wait for them, for minutes
             await super().shutdown(sockets)
 
     settings = uvicorn.Config(served, log_level="warning", access_log=False, timeout_graceful_shutdown=10, ws="none")

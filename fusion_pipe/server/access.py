@@ -1,4 +1,4 @@
-"""Who may ask, and how much. Every request passes here before its body is read."""
+"""Who may ask, and with how large a body. Every request passes here before its body is read."""
 
 import hmac
 import os
@@ -12,31 +12,29 @@ from fusion_pipe.util import files
 
 KEY = "FUSION_SERVER_API_KEY"
 MAX_BODY = files.MAX_INPUT
-_OPEN = ("/", "/health", "/docs", "/openapi.json")  # they spend nothing, and name no panel
+OTHER_APIS = ("/v1/responses", "/v1/messages", "/v1/messages/count_tokens", "/v1/completions", "/v1/embeddings")
+_OPEN = ("/", "/health", "/docs", "/openapi.json", *OTHER_APIS)  # they spend nothing, and name no panel
 _LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.I)
 
 
 class Access:
-    def __init__(self, app: ASGIApp, most: int) -> None:
-        self.app, self.most, self.busy = app, most, 0
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
         self.key = os.fsencode(os.environ.get(KEY, "").strip())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        headers, spends = Headers(scope=scope), scope["method"] == "POST"
-        self.busy += spends
+        headers = Headers(scope=scope)
         try:
             self._check_caller(scope["path"], headers)
-            if spends:
-                self._check_load(headers)
+            if scope["method"] == "POST":
+                _check_body(headers)
                 receive = await _bounded(receive)
         except ApiError as error:
             await error.response()(scope, receive, send)
         else:
             await self.app(scope, receive, send)
-        finally:
-            self.busy -= spends
 
     def _check_caller(self, path: str, headers: Headers) -> None:
         host = headers.get("host", "")
@@ -50,13 +48,12 @@ class Access:
         elif headers.get("origin", f"http://{host}") != f"http://{host}":
             raise ApiError(403, "foreign_origin", "Other sites' pages may not use this server.")
 
-    def _check_load(self, headers: Headers) -> None:
-        # A page can send a form anywhere, but JSON only with the server's consent.
-        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            raise ApiError(415, "unsupported_media_type", "Send the body with `Content-Type: application/json`.")
-        _check_size(int(headers.get("content-length", 0)))
-        if self.busy > self.most:
-            raise ApiError(429, "busy", f"{self.most} fusions are running. Try again, or raise --max-concurrent.")
+
+def _check_body(headers: Headers) -> None:
+    # A page can send a form anywhere, but JSON only with the server's consent.
+    if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise ApiError(415, "unsupported_media_type", "Send the body with `Content-Type: application/json`.")
+    _check_size(int(headers.get("content-length", 0)))
 
 
 def _check_size(size: int) -> None:

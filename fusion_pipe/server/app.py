@@ -1,152 +1,156 @@
 """The routes."""
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import anyio
 from fastapi import Body, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
+from pydantic import BeforeValidator
 from starlette.exceptions import HTTPException
 
 import fusion_pipe
 from fusion_pipe import html
-from fusion_pipe.answer import memory
-from fusion_pipe.answer.panel import Panel
-from fusion_pipe.answer.question import Question, conversation, plain_question
+from fusion_pipe.answer.question import plain_question
 from fusion_pipe.answer.results import Answer, Fusion
-from fusion_pipe.config import Config
-from fusion_pipe.errors import REFUSED, FusionError
-from fusion_pipe.model import Pool
-from fusion_pipe.server.access import Access
+from fusion_pipe.errors import FusionError
+from fusion_pipe.server import options
+from fusion_pipe.server.access import OTHER_APIS, Access
 from fusion_pipe.server.catalog import Catalog
 from fusion_pipe.server.completions import Completion
+from fusion_pipe.server.conversation import question_of
 from fusion_pipe.server.errors import ApiError
+from fusion_pipe.server.fuser import Fuser
+from fusion_pipe.server.jobs import Emit, Jobs
 from fusion_pipe.server.requests import ChatRequest, FuseRequest
-from fusion_pipe.server.responding import Emit, Pending
+from fusion_pipe.server.responding import Pending
 from fusion_pipe.util.files import Json
-from fusion_pipe.util.text import listed, note, one_line
+from fusion_pipe.util.text import listed, one_line
 
 # No frames: another site could lay its own page over the button.
 _POLICY = "default-src 'none'; script-src 'nonce-{}'; style-src 'unsafe-inline'; img-src data:; "
 _POLICY += "connect-src 'self'; frame-ancestors 'none'"
-# Refusals that the client can fix. Any other is the operator's to fix.
-_CLIENTS_OWN = {"too_large": "context_length_exceeded", "secret": "secret", "budget": "budget", "unable": "unable"}
 
 
-def create(config: Config, repo: Path | None, cached: bool, most: int) -> FastAPI:
-    catalog, pool = Catalog(config), Pool()
+def create(fuser: Fuser, jobs: Jobs, ignored: list[str]) -> FastAPI:
+    """`ignored` names the fields that are dropped from a chat request."""
+    catalog = Catalog(fuser.config)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with pool:
+        async with fuser.pool:
             yield
 
-    app = FastAPI(title="fusion-pipe", version=fusion_pipe.__version__, lifespan=lifespan, redoc_url=None)
-    app.state.running = set()  # a cancel scope for each fusion
-    app.add_middleware(Access, most=most)
+    version = fusion_pipe.__version__
+    app = FastAPI(title="fusion-pipe", version=version, lifespan=lifespan, docs_url=None, redoc_url=None)
+    app.add_middleware(Access)
     for kind in (ApiError, FusionError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
+    _add_fusing(app, catalog, fuser, jobs, ignored)
+    _add_listings(app, catalog, fuser.config.panel)
+    _add_pages(app)
+    return app
 
-    async def fused(
-        question: Question,
-        panel: Panel,
-        on_text: Callable[[str], object] | None,
-        on_member: Callable[[Answer], object] | None = None,
-    ) -> Fusion:
-        app.state.running.add(scope := anyio.CancelScope())
-        try:
-            with scope:
-                fusion = await memory.fuse(question, panel, config, pool, repo, cached, on_text, on_member)
-        except (FusionError, OSError) as error:
-            raise _unable(error) from error
-        finally:
-            app.state.running.remove(scope)
-        if scope.cancelled_caught:
-            raise ApiError(503, "stopping", "The server is being stopped. Ask again once it is back.")
-        if not fusion.complete:  # reasons only: a provider's message may quote the prompt
-            failed = (call for call in (*fusion.members, fusion.judge) if call and call.reason)
-            note(f"{panel.name or 'a request'}: {listed(f'{call.participant} {call.reason}' for call in failed)}")
-        if fusion.answer is None:
-            raise ApiError(502, "not_fused", " ".join(fusion.notes), {"fusion": asdict(fusion)})
-        return fusion
 
-    @app.get("/", include_in_schema=False)
-    async def page() -> Response:
-        nonce = os.urandom(12).hex()
-        return HTMLResponse(
-            html.render("ask.html", nonce=nonce), headers={"Content-Security-Policy": _POLICY.format(nonce)}
-        )
+def _add_fusing(app: FastAPI, catalog: Catalog, fuser: Fuser, jobs: Jobs, ignored: list[str]) -> None:
+    def without_ignored(body: Any) -> Any:
+        return {name: body[name] for name in body if name not in ignored} if isinstance(body, dict) else body
 
-    @app.post("/markdown", include_in_schema=False)
-    def markdown(text: Annotated[str, Body(embed=True)]) -> Json:
-        return {"html": str(html.markdown(text))}
+    @app.post("/v1/chat/completions")
+    async def chat(request: Annotated[ChatRequest, Body(), BeforeValidator(without_ignored)]) -> Response:
+        """OpenAI's chat completion, with a panel as the model."""
+        chosen, notes = options.applied(request, catalog.panel(request.model))
+        question = question_of(request)
+        chosen = replace(chosen, template=catalog.templates["tool_synthesis"]) if question.tools else chosen
+        completion = Completion(question, chosen, notes, has_functions=bool(request.functions))
 
-    @app.get("/health")
-    async def health() -> Json:
-        return {"status": "ok", "version": fusion_pipe.__version__}
+        async def whole(emit: Emit) -> None:
+            emit(completion.whole(await fuser.fuse(question, chosen)))
 
-    @app.get("/panels")
-    async def panels() -> Json:
-        return {"panels": [*map(catalog.described, catalog.panels)], "templates": [*catalog.templates]}
+        async def streamed(emit: Emit) -> None:
+            fusion = await fuser.fuse(question, chosen, lambda text: emit(completion.piece(text)))
+            for chunk in completion.ending(fusion, bool((request.stream_options or {}).get("include_usage"))):
+                emit(chunk)
 
-    @app.get("/panels/{name:path}")
-    async def panel(name: str) -> Json:
-        return catalog.described(name)
-
-    @app.get("/v1/models")
-    async def models() -> Json:
-        return {"object": "list", "data": [await model(name) for name in catalog.panels]}
-
-    @app.get("/v1/models/{name:path}")
-    async def model(name: str) -> Json:
-        return {"id": f"fusion/{catalog.panel(name).name}", "object": "model", "created": 0, "owned_by": "fusion-pipe"}
+        job = jobs.start(streamed if request.stream else whole, request)
+        return Pending(jobs, job, bool(request.stream), may_be_retried=True)
 
     @app.post("/fuse", response_model=Fusion)
     async def fuse(request: FuseRequest) -> Response:
         """One fused answer, with each member's."""
         question, chosen = plain_question(request.prompt), catalog.picked(request)
 
-        async def work(emit: Emit | None) -> Json | None:
-            if not emit:
-                return asdict(await fused(question, chosen, None))
-            fusion = await fused(
-                question, chosen, lambda text: emit({"text": text}), lambda m: emit({"member": vars(m)})
-            )
+        async def whole(emit: Emit) -> None:
+            emit(asdict(await fuser.fuse(question, chosen)))
+
+        async def streamed(emit: Emit) -> None:
+            def on_member(answer: Answer) -> None:
+                emit({"member": vars(answer)})
+
+            fusion = await fuser.fuse(question, chosen, lambda text: emit({"text": text}), on_member)
             emit({"result": asdict(fusion)})
-            return None
 
-        return Pending(work, request.stream)
+        # The page streams, and its Stop must end the calls at once.
+        job = jobs.start(streamed if request.stream else whole, request)
+        return Pending(jobs, job, request.stream, may_be_retried=not request.stream)
 
-    @app.post("/v1/chat/completions")
-    async def chat(request: ChatRequest) -> Response:
-        """OpenAI's chat completion, with a panel as the model."""
-        chosen = catalog.panel(request.model)
-        question = conversation(request.messages, request.tools or [], request.tool_choice, request.response_format)
-        chosen = replace(chosen, template=catalog.templates["tool_synthesis"]) if question.tools else chosen
-        completion = Completion(f"fusion/{chosen.name}")
+    async def other_api(request: Request) -> None:
+        message = f"This server does not offer {request.url.path}, only OpenAI's Chat Completions. Use a client that "
+        message += "calls /v1/chat/completions. Codex and Claude Code do not: for them, run `fusion-pipe install`."
+        raise ApiError(400, "unsupported_endpoint", message)  # clients report a 404 as a missing model
 
-        async def work(emit: Emit | None) -> Json | None:
-            if not emit:
-                return completion.whole(await fused(question, chosen, None))
-            fusion = await fused(question, chosen, lambda text: emit(completion.piece(text)))
-            for chunk in completion.ending(fusion, bool((request.stream_options or {}).get("include_usage"))):
-                emit(chunk)
-            return None
-
-        return Pending(work, bool(request.stream))
-
-    return app
+    for path in OTHER_APIS:
+        app.add_api_route(path, other_api, methods=["GET", "POST"], include_in_schema=False)
 
 
-def _unable(error: FusionError | OSError) -> ApiError:
-    if isinstance(error, FusionError) and error.reason in _CLIENTS_OWN:
-        return ApiError(400, _CLIENTS_OWN[error.reason], str(error))
-    return ApiError(503 if getattr(error, "code", None) == REFUSED else 500, "unavailable", str(error))
+def _add_listings(app: FastAPI, catalog: Catalog, default: str | None) -> None:
+    @app.get("/v1/models")
+    async def models() -> Json:
+        """One model for each panel."""
+        return {"object": "list", "data": [await model(name) for name in catalog.panels]}
+
+    @app.get("/v1/models/{name:path}")
+    async def model(name: str) -> Json:
+        """One of those models."""
+        return {"id": f"fusion/{catalog.panel(name).name}", "object": "model", "created": 0, "owned_by": "fusion-pipe"}
+
+    @app.get("/panels")
+    async def panels() -> Json:
+        """Each panel's members, judge and template, and why it is not usable; and the configured default."""
+        described = [*map(catalog.described, catalog.panels)]
+        return {"panels": described, "default": default, "templates": [*catalog.templates]}
+
+    @app.get("/panels/{name:path}")
+    async def panel(name: str) -> Json:
+        """One of those panels."""
+        return catalog.described(name)
+
+    @app.get("/health")
+    async def health() -> Json:
+        """Whether the server is up, and its version."""
+        return {"status": "ok", "version": fusion_pipe.__version__}
+
+
+def _add_pages(app: FastAPI) -> None:
+    def page(template: str, **values: object) -> Response:
+        nonce = os.urandom(12).hex()
+        headers = {"Content-Security-Policy": _POLICY.format(nonce)}
+        return HTMLResponse(html.render(template, nonce=nonce, **values), headers=headers)
+
+    @app.get("/", include_in_schema=False)
+    async def ask() -> Response:
+        return page("ask.html")
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        return page("api.html", api=app.openapi())
+
+    @app.post("/markdown", include_in_schema=False)
+    def markdown(text: Annotated[str, Body(embed=True)]) -> Json:
+        return {"html": str(html.markdown(text))}
 
 
 async def _refuse(_: Request, error: Exception) -> Response:

@@ -1,5 +1,6 @@
 """The operator's panels: all that a request can choose from."""
 
+import re
 from dataclasses import replace
 
 from fusion_pipe.answer import fusing, panel
@@ -8,10 +9,13 @@ from fusion_pipe.answer.question import Question
 from fusion_pipe.config import Config, roster
 from fusion_pipe.errors import FusionError
 from fusion_pipe.model import Participant
+from fusion_pipe.server import remedies
 from fusion_pipe.server.errors import ApiError
 from fusion_pipe.server.requests import FuseRequest
 from fusion_pipe.util.files import Json
 from fusion_pipe.util.text import listed, one_line
+
+_PLACE = re.compile(r"\w+://\S*[^\s.,;)]|(?<!\S)[~.]*/\S*/")  # a URL, or the folders of a path
 
 
 class Catalog:
@@ -36,12 +40,18 @@ class Catalog:
         """With no command, URL or path."""
         own = self.panel(name)
         members = [{"name": member.name, "family": member.family} for member in own.members]
-        facts = {"judge": own.judge.name, "template": own.template.name, "quorum": own.quorum, "usable": True}
+        problem = self._problem(own)
+        facts = {"judge": own.judge.name, "template": own.template.name, "quorum": own.quorum}
+        facts |= {"usable": not problem, "problem": problem}
+        return {"name": own.name, "model": f"fusion/{own.name}", "members": members, **facts}
+
+    def _problem(self, own: Panel) -> str | None:
+        """Why the panel cannot be asked, and the remedy."""
         try:
             fusing.admit(Question("?"), own, self._config)
-        except FusionError:
-            facts["usable"] = False
-        return {"name": own.name, "model": f"fusion/{own.name}", "members": members, **facts}
+        except FusionError as error:
+            return _PLACE.sub("…", remedies.of_refusal(error))
+        return None
 
     def _checked(self, request: FuseRequest, base: Panel | None) -> dict[str, Participant]:
         """The participants that the request may name. The named panel's own come first."""

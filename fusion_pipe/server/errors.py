@@ -12,12 +12,14 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 
 
 class ApiError(Exception):
-    def __init__(self, status: int, code: str, message: str, also: Json | None = None) -> None:
+    def __init__(
+        self, status: int, code: str, message: str, also: Json | None = None, param: str | None = None
+    ) -> None:
         super().__init__(message)
         kind = _TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
         self.status = status
         self.body = {
-            "error": {"message": redact(message), "type": kind, "param": None, "code": code},
+            "error": {"message": redact(message), "type": kind, "param": param, "code": code},
             **(also or {}),
         }
 

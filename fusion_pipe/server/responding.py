@@ -1,16 +1,13 @@
-"""Sending one fusion: whole or as server-sent events, and cancelled if its client leaves."""
+"""Sending one job to its client: whole, or as server-sent events."""
 
+import asyncio
 import json
-import math
-from collections.abc import Awaitable, Callable
-from typing import Protocol
 
-import anyio
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
 from fusion_pipe.server.errors import ApiError, as_json
-from fusion_pipe.util.files import Json
+from fusion_pipe.server.jobs import Job, Jobs
 
 _QUIET_SECONDS = 15  # before a sign of life, for proxies and clients that give up on silence
 _STREAM_HEADERS = [
@@ -18,60 +15,51 @@ _STREAM_HEADERS = [
     (b"cache-control", b"no-store"),
     (b"x-accel-buffering", b"no"),
 ]
-
-
-class Emit(Protocol):
-    def __call__(self, event: Json, /) -> None: ...
+_GONE = ApiError(499, "client_gone", "The client closed the connection.")  # among the events, but never sent
 
 
 class Pending(Response):
-    """`work` returns the body. Given a function for events, it passes them all to that instead."""
-
-    def __init__(self, work: Callable[[Emit | None], Awaitable[Json | None]], stream: bool) -> None:
+    def __init__(self, jobs: Jobs, job: Job, stream: bool, may_be_retried: bool) -> None:
         super().__init__()
-        self.work, self.stream = work, stream
+        self._jobs, self._job, self._stream, self._may_be_retried = jobs, job, stream, may_be_retried
+        self._begun = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def until_gone() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-            group.cancel_scope.cancel()
+        watching = asyncio.create_task(self._notice_leaving(receive))
+        try:
+            last = await (self._send_events(send) if self._stream else self._job.events.get())
+        finally:
+            watching.cancel()
+        if last is _GONE and self._may_be_retried and not self._begun:  # no client retries a reply that has begun
+            self._jobs.keep_for_retry(self._job)
+        elif last is _GONE:
+            self._jobs.cancel(self._job)
+        elif not self._begun:
+            await (last.response() if isinstance(last, ApiError) else as_json(last))(scope, receive, send)
 
-        async with anyio.create_task_group() as group:
-            group.start_soon(until_gone)
-            try:
-                await (self._stream(send) if self.stream else as_json(await self.work(None))(scope, receive, send))
-            except ApiError as error:
-                await error.response()(scope, receive, send)
-            group.cancel_scope.cancel()
+    async def _notice_leaving(self, receive: Receive) -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        self._job.events.put_nowait(_GONE)
 
-    async def _stream(self, send: Send) -> None:
+    async def _send_events(self, send: Send) -> ApiError | None:
         """The status is sent with the first event, so that a failure before it is a plain HTTP error."""
-        outbox, inbox = anyio.create_memory_object_stream[Json | ApiError | None](math.inf)
-
-        async def produce() -> None:
+        while True:
             try:
-                await self.work(outbox.send_nowait)
-                outbox.send_nowait(None)
-            except ApiError as error:
-                outbox.send_nowait(error)
+                async with asyncio.timeout(_QUIET_SECONDS):
+                    event = await self._job.events.get()
+            except TimeoutError:
+                await self._send(send, ": working")
+                continue
+            if isinstance(event, dict):
+                await self._send(send, f"data: {json.dumps(event)}")
+                continue
+            if event is None or (self._begun and event is not _GONE):
+                await self._send(send, f"data: {json.dumps(event.body) if event else '[DONE]'}", is_last=True)
+            return event
 
-        begun, ended = False, False
-        with outbox, inbox:
-            async with anyio.create_task_group() as group:
-                group.start_soon(produce)
-                while not ended:
-                    data = b": working\n\n"
-                    with anyio.move_on_after(_QUIET_SECONDS):
-                        event = await inbox.receive()
-                        ended = not isinstance(event, dict)
-                        body = event.body if isinstance(event, ApiError) else event
-                        data = f"data: {json.dumps(body) if body else '[DONE]'}\n\n".encode()
-                    if ended and isinstance(event, ApiError) and not begun:
-                        break
-                    if not begun:
-                        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-                    await send({"type": "http.response.body", "body": data, "more_body": not ended})
-                    begun = True
-        if not begun and isinstance(event, ApiError):
-            raise event
+    async def _send(self, send: Send, line: str, is_last: bool = False) -> None:
+        if not self._begun:
+            await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+            self._begun = True
+        await send({"type": "http.response.body", "body": f"{line}\n\n".encode(), "more_body": not is_last})
