@@ -12,7 +12,7 @@ import pyarrow.parquet
 import pytest
 
 from fusion_pipe import sandbox
-from fusion_pipe.evals import reading, stats
+from fusion_pipe.evals import answers, code, datasets, reading, stats
 from tests.model_server import ModelServer
 from tests.world import until, write
 
@@ -301,6 +301,12 @@ def test_a_benchmark_comes_from_its_hub(world):
         ("The area is 36 cm^2.", 36),
         ("The answer is \u20135", -5),
         ("The answer is 2 1/2", Fraction(5, 2)),
+        ("The answer is 18.\n\nWait, let me check: 16 - 7 = 9, so that's 9 eggs at $2. That is right.", 18),
+        ("The answer is 18. Wait, let me check: 9 * 2 = 18 and 2 more. So it's 20.", 20),
+        ("The answer is 18. Wait, let me check. That was wrong: 10 * 2 = 20", 20),
+        ("一共有72个。", 72),
+        ("答案是\uff14\uff12。用了3步。", 42),
+        ("La respuesta correcta es 42, en 3 pasos.", 42),
         ("I cannot say.", None),
     ],
 )
@@ -328,11 +334,113 @@ def test_numbers_as_models_write_them(text, expected):
         ("B. Paris\n\nWhy not others:\nA. no\nC. no", "B"),
         ("The answer is A. Wait, no, B.", "B"),
         ("A) is slow.\nB) is fast.\nC) is odd.", None),
+        ("The answer is 84 °C, which is option (F).", "F"),
+        ("The answer is 3 A, so D.", "D"),
+        ("The answer is vitamin D, option B.", "B"),
+        ("The answer is B, unlike option (C).", "B"),
+        ("Answer: this rules out A and C, leaving B", "B"),
+        ("Answer: A is wrong, so D", "D"),
+        ("答案是B", "B"),
         ("I do not know.", None),
     ],
 )
 def test_letters_as_models_write_them(text, expected):
     assert reading.letter(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("grader", "text", "stated", "is_fallback"),
+    [
+        ("numeric", "The answer is 20. Wait, no.\n\n**ANSWER:** $1,200", 1200, False),
+        ("numeric", "ANSWER: 18\n\nWithout muffins the answer is 26.", 18, False),
+        ("numeric", "### Final answer:\n<18>\n", 18, False),
+        ("numeric", "ANSWER:\n$$\n18\n$$", 18, True),
+        ("numeric", "3 + 4\nANSWER: Seven.", 7, False),
+        ("numeric", "9 * 2 = 18\nANSWER: I cannot tell", None, False),
+        ("numeric", "ANSWER: 18\nWait, I made a mistake. It's 20.", 20, True),
+        ("numeric", "It makes 18.\nANSWER: <the number alone>", 18, True),
+        ("multiple_choice", "The answer is A, some say.\n`ANSWER: b`", "B", False),
+        ("multiple_choice", "ANSWER: Paris", "B", False),
+        ("multiple_choice", "B fits.\nANSWER: A or B", None, False),
+        ("exact_match", "Hm.\nANSWER: **Yahoo! Japan**", "yahoo! japan", False),
+        ("exact_match", "Tokyo", "tokyo", True),
+    ],
+)
+def test_the_answer_line_decides_and_prose_is_the_fallback(grader, text, stated, is_fallback):
+    item = datasets.Item("1", "Where?\nA) Rome\nB) Paris", None, grader)
+
+    assert (answers.stated(item, text), answers.lacks_line(item, text)) == (stated, is_fallback)
+
+
+def test_every_system_is_asked_for_the_line_and_its_absence_is_counted(world, models):
+    models.knows["one"] = lambda n: {"text": f"The answer is 77, or so I thought.\nANSWER: {n}"}
+    shown = world.pipe("eval", sums(world, 3), "--panel", "p", "--run", world.top / "saved").stdout
+    systems = json.loads((world.top / "saved/report.json").read_text())["systems"]
+
+    assert all("ANSWER: <the number alone>" in request.text for request in models.requests)
+    assert [(systems[name]["correct"], systems[name]["fallback"]) for name in ("single:one", "single:three")] == [
+        (3, 0),
+        (3, 3),
+    ]
+    assert "read from their prose: 3 of fusion:p, 3 of single:three" in shown
+
+
+@pytest.mark.parametrize(
+    ("text", "part", "holds"),
+    [
+        ("I don't know, not now.", "no", False),
+        ("_No_, never.", "no", True),
+        ("This is invalid.", "valid", False),
+        ("Two hash tables.", "hash table", True),
+        ("It is -5.", "5", False),
+        ("Pages 3-5, or 5km", "5", True),
+        ("首都は東京です", "東京", True),
+        ("是Python语言", "python", True),
+    ],
+)
+def test_contains_goes_by_whole_words(text, part, holds):
+    assert reading.contains(text, part) is holds
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "```python\nimport math\ndef one(): return 1\n```\nThen:\n```python\ndef f(): return math.floor(one())\n```",
+        "```python\ndef f(): return one()\n```\nwhere\n```python\ndef one(): return 1\n```",
+        "1. The code:\n   ```python\n   def f():\n       return 1\n   ```",
+        "```python\nimport absent\ndef f(): return 2\n```\nNo:\n```\ndef f(): return 1\n```\n```\nx = g()\nexit()\n```",
+        "The body:\n```python\n    return 1\n```",
+    ],
+)
+def test_a_program_is_put_together_from_its_blocks(reply):
+    names = {}
+    exec(f"def f():\n    'The set-up.'\n{code.solution(reply, 'f')}", names)
+
+    assert names["f"]() == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("d.csv", 'id,prompt,target,grader\n1,"Half; or, ""so""?",0.5,numeric\n2,More,1.250,numeric\n'),
+        ("d.csv", '\ufeffID;Prompt;Target;Grader\r\n1;"Half; or, ""so""?";0,5;numeric\r\n;;;\r\n2;More;1,250;numeric'),
+        ("d.csv", 'sep=;\nid;prompt;target;grader\n1;"Half; or, ""so""?";0.5;numeric\n2;More;1.250;numeric\n'),
+        ("d.TSV", 'id\tprompt\ttarget\tgrader\n1\tHalf; or, "so"?\t0.5\tnumeric\n2\tMore\t1.250\tnumeric\n'),
+    ],
+)
+def test_a_table_reads_the_same_with_any_separator(tmp_path, name, text):
+    items = datasets.load(str(write(tmp_path / name, text)), 0, None, None)
+
+    assert [(item.id, item.prompt, item.target) for item in items] == [
+        ("1", 'Half; or, "so"?', "0.5"),
+        ("2", "More", "1.250"),
+    ]
+
+
+def test_thousands_and_text_keep_their_commas_among_semicolons(tmp_path):
+    table = write(tmp_path / "d.csv", "prompt;target;grader\nA;1,200;numeric\nB;3,4;exact_match\n")
+
+    assert [item.target for item in datasets.load(str(table), 0, None, None)] == ["1,200", "3,4"]
 
 
 def test_the_statistics_agree_with_known_values():

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from fusion_pipe.errors import FusionError
-from fusion_pipe.evals import benchmarks
+from fusion_pipe.evals import benchmarks, tables
 from fusion_pipe.util import files
 from fusion_pipe.util.files import Json
 from fusion_pipe.util.text import listed, one_line
 
 MAX_BYTES = 200_000_000
-_KINDS = (".jsonl", ".ndjson", ".json", ".gz", ".csv", ".parquet")
+_KINDS = (".jsonl", ".ndjson", ".json", ".gz", ".csv", ".tsv", ".parquet")
 _FIELDS = ("id", "prompt", "target", "grader", "category")
 
 
@@ -42,7 +42,7 @@ def load(source: str, seed: int, limit: int | None, grader: str | None) -> list[
     from_hub = source.lower() in benchmarks.HUBS and not Path(source).exists()
     items, prompts = dict[str, Item](), Counter[str]()
     for path in [benchmarks.download(source.lower())] if from_hub else _files(Path(source)):
-        for line, row in _rows(path):
+        for line, row in _rows(path, grader):
             try:
                 item = _item(row, f"{path.stem}-{line}", seed, grader)
             except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -63,7 +63,7 @@ def _files(source: Path) -> list[Path]:
     return sorted(path for path in source.iterdir() if path.suffix.lower() in _KINDS) if source.is_dir() else [source]
 
 
-def _rows(path: Path) -> Iterator[tuple[int, Any]]:
+def _rows(path: Path, grader: str | None) -> Iterator[tuple[int, Any]]:
     content, line = files.read_input(path, MAX_BYTES), 0
     try:
         if path.suffix.lower() == ".parquet":
@@ -72,33 +72,22 @@ def _rows(path: Path) -> Iterator[tuple[int, Any]]:
         if path.suffix.lower() == ".gz" and len(content := gzip.open(io.BytesIO(content)).read(MAX_BYTES)) == MAX_BYTES:  # noqa: SIM115
             raise FusionError(f"{path} unpacks to over {MAX_BYTES:,} bytes. Shorten it.")
         text = files.decode(content, path)
-        if path.suffix.lower() == ".csv":
-            yield from _table(text, path)
+        if path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv")):
+            yield from tables.rows(text, path, grader)
         elif text.lstrip().startswith("["):
             yield from enumerate(json.loads(text), 1)
         else:
             for line, written in enumerate(text.split("\n"), 1):
                 if written.strip():
                     yield line, json.loads(written)
-    except (ValueError, OSError, EOFError, RecursionError, csv.Error) as error:
+    except csv.Error as error:
+        raise FusionError(
+            f"{path} cannot be read: {error}. Quote each cell that has a quote, and double that."
+        ) from error
+    except (ValueError, OSError, EOFError, RecursionError) as error:
         place = f"{path}, line {line}" if line else path
         cause = getattr(error, "msg", error)
         raise FusionError(f"{place} cannot be read: {cause}. JSONL has one JSON object on each line.") from error
-
-
-def _table(text: str, path: Path) -> Iterator[tuple[int, Json]]:
-    reader = csv.reader(io.StringIO(text), strict=True, skipinitialspace=True)
-    rows = [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
-    if rows and len(rows[0][1]) == 6 and rows[0][1][5] in ("A", "B", "C", "D"):  # MMLU's own files have no header
-        subject = path.stem.rpartition("_")[0]
-        yield from ((n, {"question": r[0], "choices": r[1:-1], "answer": r[-1], "subject": subject}) for n, r in rows)
-        return
-    for line, row in rows[1:]:
-        if any(row[len(rows[0][1]) :]):
-            raise FusionError(
-                f"{path}, line {line}: it has more cells than the header. Separate by commas, and quote text."
-            )
-        yield line, dict(zip(rows[0][1], row, strict=False))
 
 
 def _item(row: object, place: str, seed: int, grader: str | None) -> Item:

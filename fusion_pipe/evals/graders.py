@@ -14,7 +14,7 @@ import anyio
 from fusion_pipe import endings, prompts, rounds
 from fusion_pipe.config import Config
 from fusion_pipe.errors import FAILED, FusionError, unknown
-from fusion_pipe.evals import reading
+from fusion_pipe.evals import answers, code, reading
 from fusion_pipe.evals.datasets import Item
 from fusion_pipe.model import ROLES, Participant, Round, Seat
 from fusion_pipe.rounds import CallStore
@@ -26,12 +26,6 @@ from fusion_pipe.workspace import copies
 BUILT_IN = ("numeric", "multiple_choice", "exact_match", "contains", "code_exec", "model")
 _CODE_SECONDS = 30
 _PLAIN_NUMBER = r"(?i)-?[$€£]?(\d{1,3}(,\d{3})+|\d*)(\.\d+|/[1-9]\d*)?(?<=\d)(e[-+]?\d{1,3})?%?"
-
-
-def stated(item: Item, text: str) -> object:
-    """What a vote counts: two replies with the same value gave the same answer."""
-    readers: dict[str, Callable[[str], object]] = {"numeric": reading.number, "multiple_choice": reading.letter}
-    return readers.get(item.grader, reading.phrase)(text)
 
 
 class Graders:
@@ -60,13 +54,13 @@ class Graders:
         targets = _targets(item)
         match item.grader:
             case "numeric":
-                return any(_equal(reading.number(text), reading.number(target)) for target in targets)
+                return any(_equal(answers.number(item, text), reading.number(target)) for target in targets)
             case "multiple_choice":
-                return reading.letter(text) in [*map(reading.letter, targets)]
+                return answers.letter(item, text) in [*map(reading.letter, targets)]
             case "exact_match":
-                return bool({reading.normal(text), reading.phrase(text)} & {*map(reading.normal, targets)})
+                return bool({*answers.phrases(item, text)} & {*map(reading.normal, targets)})
             case "contains":
-                return all(_has(reading.folded(text), reading.folded(target)) for target in targets)
+                return all(reading.contains(text, target) for target in targets)
             case "code_exec":
                 return not await self._failure_of(_program(item, text))
             case "model":
@@ -141,15 +135,8 @@ def _equal(said: Fraction | None, wanted: Fraction | None) -> bool:
     return said == wanted or (wanted.denominator > 1 and abs(said - wanted) * 10**6 <= abs(wanted))
 
 
-def _has(text: str, part: str) -> bool:
-    """A number must be there whole: 142 does not contain 42."""
-    before = r"(?<!\d)(?<!\d[.,])" if part[:1].isdigit() else ""
-    after = r"(?![.,]?\d)" if part[-1:].isdigit() else ""
-    return bool(re.search(before + re.escape(part) + after, text))
-
-
 def _program(item: Item, text: str) -> str:
     name, setup = item.extra.get("entry_point") or "", item.extra.get("setup") or ""
     tests = f"{item.extra['test']}\ncheck({name})" if item.extra.get("test") and name else item.extra.get("test")
-    solution = re.sub(r"(?m)^from __future__ .*", "", reading.code(text, name))  # it could not come after the set-up
+    solution = re.sub(r"(?m)^from __future__ .*", "", code.solution(text, name))  # it could not come after the set-up
     return "\n".join([setup, solution, tests or "\n".join(_targets(item))])

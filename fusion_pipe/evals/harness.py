@@ -14,7 +14,7 @@ from fusion_pipe.answer.panel import Panel
 from fusion_pipe.answer.question import Question
 from fusion_pipe.config import Config, roster
 from fusion_pipe.errors import FusionError
-from fusion_pipe.evals import journal, systems
+from fusion_pipe.evals import answers, journal, systems
 from fusion_pipe.evals.datasets import Item
 from fusion_pipe.evals.graders import Graders
 from fusion_pipe.evals.systems import Score
@@ -56,7 +56,7 @@ async def admit(items: list[Item], panel: Panel, settings: Config, grading: Grad
         raise FusionError(
             f"an item takes {max(each)} calls, over the cap of {settings.budget.calls}. Raise --max-calls."
         )
-    fusing.admit(Question(max((item.prompt for item in items), key=len)), panel, settings)
+    fusing.admit(Question(max(map(answers.question, items), key=len)), panel, settings)
     others = [("answer", panel.judge), *([("grade", grading.model)] if grading.model else [])]
     for role, member in others:
         rounds.admit(Round(ROLES[role], "", []), [Seat(member, "")], settings)

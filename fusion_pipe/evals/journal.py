@@ -36,7 +36,8 @@ class Journal:
 
     def add(self, key: str, item: Item, round_: Round, seat: Seat, reply: Reply) -> None:
         entry = {"key": key, "item": item.id, "role": round_.role.name, "participant": seat.participant.name}
-        outcome = msgspec.to_builtins({name: getattr(reply, name) for name in _KEPT} | {"model": reply.observed_model})
+        models = {"configured_model": seat.participant.model, "model": reply.observed_model}
+        outcome = msgspec.to_builtins({name: getattr(reply, name) for name in _KEPT} | models)
         with open(self.path, "a+b") as file:
             file.seek(max(0, file.tell() - 1))
             if file.read(1) not in (b"", b"\n"):

@@ -8,7 +8,9 @@ _TAIL = 20_000  # characters; a conclusion is near the end
 _CUE = re.compile(
     r"####(?=[ $]*-?[\d,./]+ *$)|\\boxed\b|^\W*(?:final )?answer\W*$|"
     r"\b(?:answer|correct (?:choice|option|value|number|total))(?: to (?:this|the) \w+)?\W{0,4}"
-    r"(?:is\b|should be\b|would be\b|must be\b|[:=])",
+    r"(?:is\b|should be\b|would be\b|must be\b|[:=])|"
+    r"答案[是为為]?|答えは|정답은|"
+    r"\b(?:respuesta|resposta|risposta|réponse|antwort|ответ)\b(?: \w+)? ?(?::|(?:est?|é|è|ist|lautet)\b)",
     re.I | re.M,
 )
 # Earlier in a cue's sentence, these make it someone else's answer, or a supposed one.
@@ -21,7 +23,11 @@ _DOUBT = re.compile(r"\b(?:actually|correction|I meant?|on second thought|wait[,
 _RETRACTION = re.compile(
     r"\b(?:made an? (?:mistake|error)|miscalculated|(?:was|is|'s) (?:wrong|incorrect))\b|\bno,", re.I
 )
-_RESTATED = re.compile(r"\b(?:it's|it is|that's|that is|should be|I meant?|make that|go with)|correction:|=", re.I)
+_CORRECTED = re.compile(
+    r"\b(?:(?:so|actually),? (?:it's|it is)|should be|I meant?|make that|go with)|correction:", re.I
+)
+_RESTATED = re.compile(rf"{_CORRECTED.pattern}|\b(?:it's|it is|that's|that is)|=", re.I)
+_CHECKING = re.compile(r"\b(?:re)?(?:check|verify|confirm)|\bmake sure", re.I)  # its sums are no new answer
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z][a-z]\.)(?<!\b[A-Z]\.[A-Z]\.)(?<=[.!?])\s|\n")  # but not St. or U.S.
 _REASON = re.compile(r"(?<=[\w%*$}]) \(|\b(?:because|since|as|given)\b|[,;] ")
 _NUMBER = re.compile(
@@ -37,12 +43,58 @@ _DENIED = re.compile(r"(?:\b(?:not|rather than|instead of)|n't)(?: be| option)? 
 _LETTER = re.compile(
     r"(?<![\w'.])(?:([A-Ja-j])\)|([B-HJ]|[AI](?! (?!(?:is|because|since|as|and|or)\b)[a-z]))(?![\w']|\.\w))"
 )
-_FENCED = re.compile(r"(?ms)^[ \t]*(`{3,})[ \t]*(\w*)[^\n]*\n(.*?)(?:^[ \t]*\1[ \t]*$|\Z)")
+_MARKED_LETTER = re.compile(r"\(([A-J])\)|\b(?i:option|choice) ([A-J])\b")
+_UNIT = re.compile(r"°\s?[CF]\b|(?<=\d)[ \u00a0][A-J]\b(?!\))")
+_OPTIONS = r"(?:(?i:options?|choices?) )?\(?\b[A-J]\b\)?(?:(?:,? and|,? or|,) \(?[A-J]\b\)?)*"
+_RULED_OUT = re.compile(
+    rf"\b(?i:rul\w+ out|eliminat\w+|exclud\w+|discard\w*) {_OPTIONS}|"
+    rf"{_OPTIONS} (?:is|are|can be) (?:wrong|incorrect|ruled out|eliminated|excluded)\b"
+)
+_ANSWER_LINE = re.compile(
+    r"^[ \t>#*_`-]*(?P<label>(?:final )?answer)[*_` ]*[:\uff1a](?:[*_`]+(?=\s))?\s*(?P<said>\S.*)", re.I | re.M
+)
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")  # a word's edge has no space there
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x3002: ". ", 0xFF0C: ", "}
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
+
+
+def answer_line(text: str) -> str | None:
+    """What the last ANSWER: line says. Unless it ends the reply, it must be as asked, with no doubt after it."""
+    text = text[-_TAIL:]
+    if not (lines := [*_ANSWER_LINE.finditer(text)]):
+        return None
+    last, after = lines[-1], text[lines[-1].end() :]
+    is_as_asked = last["label"].isupper() and "\n" not in last[0]
+    if re.search(r"\w", after) and (not is_as_asked or _DOUBT.search(after)):
+        return None
+    return re.sub(r"^<([^<>]+)>$", r"\1", last["said"].strip())
+
+
+def contains(text: str, part: str) -> bool:
+    """As whole words and numbers: "invalid" does not contain "valid", nor 142 or -42 contain 42."""
+    text, part = folded(text), folded(part)
+    letter = rf"(?!{_UNSPACED.pattern[:-1]})[^\W\d_]"
+    before = after = ""
+    if part[:1].isdigit():
+        before = r"(?<!\d)(?<!\d[.,])(?<!(?<![\w)%])[-\u2212])"
+    elif re.match(letter, part):
+        before = rf"(?<!{letter})"
+    if part[-1:].isdigit():
+        after = r"(?![.,]?\d)"
+    elif re.match(letter, part[-1:]):
+        after = rf"(?:e?s)?(?!{letter})"
+    return bool(re.search(before + re.escape(part) + after, text))
+
+
+def _spaced(text: str) -> str:
+    """The end of a reply, with ASCII digits and signs, and a space between those and Chinese or the like."""
+    return _UNSPACED.sub(r" \g<0> ", text[-_TAIL:].translate(_FULL_WIDTH))
 
 
 def number(text: str) -> Fraction | None:
-    text = re.sub(r"\\[,!]|\{(?=,\})|(?<=\{,)\}|\\(?=\$)|(?<=\d)[\u00a0\u202f](?=\d{3})", "", text[-_TAIL:])
+    text = re.sub(r"\\[,!]|\{(?=,\})|(?<=\{,)\}|\\(?=\$)|(?<=\d)[\u00a0\u202f](?=\d{3})", "", _spaced(text))
     text = re.sub(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2", re.sub("[\u2212\u2013]", "-", text))
+    text = re.sub(rf"(?i)(?<=^ANSWER: )({'|'.join(_NUMBER_WORDS)})\W*$", _in_digits, text)
     statements = _statements(text := _DENIED.sub("", text))
     values = (_REASON.split(said)[0].rpartition("=")[2] for said in statements)
     direct = (found for said in values if (found := _NUMBER.search(said)) and _AT_ONCE.fullmatch(said[: found.start()]))
@@ -57,6 +109,10 @@ def number(text: str) -> Fraction | None:
     )
 
 
+def _in_digits(word: re.Match[str]) -> str:
+    return str(_NUMBER_WORDS.index(word[1].lower()))
+
+
 def _stressed(line: str) -> re.Match[str] | None:
     """The last number in bold, or else the last."""
     bold = [part for part in re.findall(r"\*\*(.+?)\*\*", line) if _NUMBER.search(part) and part[-1] != ":"]
@@ -64,12 +120,26 @@ def _stressed(line: str) -> re.Match[str] | None:
 
 
 def letter(text: str) -> str | None:
-    text = _DENIED.sub("", re.sub(r"[*_`$]|\\text\w*", "", text[-_TAIL:])).strip()
+    text = _DENIED.sub("", re.sub(r"[*_`$]|\\text\w*", "", _spaced(text))).strip()
     for said in _statements(text):
-        if found := re.fullmatch(r"\W*([a-j])()\W*", said) or _LETTER.search(said):
-            either = re.match(r" (?:or|and) \(?(?:[A-HJ]\b|I\W*$)", said[found.end() :])  # naming two is no choice
+        if found := _chosen(_without_other_letters(said)):
+            either = re.match(
+                r" (?:or|and) \(?(?:[A-HJ]\b|I\W*$)", found.string[found.end() :]
+            )  # naming two is no choice
             return None if either else (found[1] or found[2]).upper()
-    return _unannounced_letter(text)
+    return _unannounced_letter(_without_other_letters(text))
+
+
+def _without_other_letters(text: str) -> str:
+    return _RULED_OUT.sub("", _UNIT.sub("", text))
+
+
+def _chosen(said: str) -> re.Match[str] | None:
+    """The letter that a statement starts with, else one that is marked as an option, else the first."""
+    first = re.fullmatch(r"\W*([a-j])()\W*", said) or _LETTER.search(said)
+    if first and not re.search(r"\w", said[: first.start()]):
+        return first
+    return _MARKED_LETTER.search(said) or first
 
 
 def _unannounced_letter(text: str) -> str | None:
@@ -104,17 +174,6 @@ def normal(text: str) -> str:
     return words.strip(" *_`\"'“”{}$!:").rstrip(".").strip(" *_`\"'“”{}$") or words
 
 
-def code(text: str, defines: str = "") -> str:
-    """The last block of Python that defines that name, or else anything; not the example of its use that follows."""
-    blocks = [
-        body for _, language, body in _FENCED.findall(text) if language.lower() in ("", "py", "python", "python3")
-    ]
-    for sign in (rf"(?m)^\s*(def|class) {re.escape(defines)}\b", r"(?m)^\s*(def|class) ", ""):
-        if fitting := [block for block in blocks if re.search(sign, block)]:
-            return str(fitting[-1])
-    return text
-
-
 def _statements(text: str, corrections: bool = True) -> list[str]:
     """What follows each "the answer is", and any correction after the last, to its sentence's end. Last first."""
     ends = [
@@ -124,7 +183,9 @@ def _statements(text: str, corrections: bool = True) -> list[str]:
     if corrections and ends and (doubt := _DOUBT.search(text, ends[-1])):
         if _RETRACTION.search(text, doubt.start()):  # what was said before is withdrawn
             said = [_SENTENCE_END.split(text[doubt.end() :].strip())[-1]]
-        said += [_sentence(text, verb.end()) for verb in _RESTATED.finditer(text, doubt.start())]
+        is_check = _CHECKING.search(text, doubt.start()) and not _RETRACTION.search(text, doubt.start())
+        verbs = (_CORRECTED if is_check else _RESTATED).finditer(text, doubt.start())
+        said += [_sentence(text, verb.end()) for verb in verbs]
     return [sentence for sentence in reversed(said) if sentence.strip()]
 
 

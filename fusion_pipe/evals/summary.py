@@ -39,6 +39,7 @@ def _system(items: list[Item], column: list[Score]) -> Json:
         "accuracy": correct / len(column),
         "interval": stats.wilson(correct, len(column)),
         "failed": dict(Counter(score.failure for score in column if score.failure)),
+        "fallback": sum(score.fallback for score in column),
         "cost": None if None in costs else round(sum(filter(None, costs)), 6),
         "seconds_per_item": round(sum(score.seconds for score in column) / len(column), 3),
         "categories": {name: {"correct": right[name], "total": total} for name, total in sorted(asked.items())},
@@ -98,7 +99,9 @@ def lines(report: Json) -> list[str]:
         for name, system in report["systems"].items()
         if system["failed"]
     ]
-    return [*columns(systems), "", *columns(pairs), "", *failures, report["verdict"]]
+    counts = [f"{system['fallback']} of {name}" for name, system in report["systems"].items() if system["fallback"]]
+    fallbacks = [f"Replies with no ANSWER: line, read from their prose: {listed(counts)}."] if counts else []
+    return [*columns(systems), "", *columns(pairs), "", *failures, *fallbacks, report["verdict"]]
 
 
 def chart(report: Json) -> str:

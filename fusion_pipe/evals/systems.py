@@ -10,7 +10,7 @@ from fusion_pipe.answer.panel import Panel
 from fusion_pipe.answer.question import Question
 from fusion_pipe.answer.results import Answer, Fusion
 from fusion_pipe.config import roster
-from fusion_pipe.evals import graders
+from fusion_pipe.evals import answers, graders
 from fusion_pipe.evals.datasets import Item
 from fusion_pipe.evals.journal import FINAL
 from fusion_pipe.model import Participant
@@ -23,6 +23,7 @@ class Score:
     failure: str | None  # why there was no answer, or no grade
     cost: float | None  # None if that of any of its calls is unknown
     seconds: float
+    fallback: bool  # it was asked for an ANSWER: line and gave none, so its prose was read
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,13 @@ def fusion_name(panel: Panel) -> str:
 
 def calls_needed(panel: Panel, item: Item, samples: int | None) -> int:
     """At most."""
-    answers = len(panel.members) + 1 + (panel.judge not in panel.members)
-    graded = answers + bool(samples) if item.grader == "model" else 0
-    return answers + (samples or 0) + graded
+    replies = len(panel.members) + 1 + (panel.judge not in panel.members)
+    graded = replies + bool(samples) if item.grader == "model" else 0
+    return replies + (samples or 0) + graded
 
 
 async def usual(item: Item, panel: Panel, store: CallStore, grading: graders.Graders) -> dict[str, Score]:
-    question = Question(item.prompt)
+    question = Question(answers.question(item))
     fusion = await fusing.fuse(question, panel, store)
     [reply] = await rounds.play(fusing.asking(question, replace(panel, members=[panel.judge]), reads=False), store)
     entries = {
@@ -61,7 +62,9 @@ async def resampled(
     item: Item, panel: Panel, store: CallStore, grading: graders.Graders, best: Participant, samples: int
 ) -> dict[str, Score]:
     """The same pipe with one model in every seat: is any gain due to the mix, or only to asking more often?"""
-    fusion = await fusing.fuse(Question(item.prompt), replace(panel, members=roster.sampled([best], samples)), store)
+    fusion = await fusing.fuse(
+        Question(answers.question(item)), replace(panel, members=roster.sampled([best], samples)), store
+    )
     return await _scored(item, {f"self_fusion:{best.name}x{samples}": _fused(fusion)}, store, grading)
 
 
@@ -80,7 +83,7 @@ def _voted(item: Item, members: list[Answer], seed: int) -> _Entry:
     """The commonest answer. A tie is drawn by lot."""
     texts = [member.text for member in members if not member.reason]
     random.Random(f"{seed} {item.id}").shuffle(texts)
-    stated = [graders.stated(item, text) for text in texts]
+    stated = [answers.stated(item, text) for text in texts]
     votes = Counter(value for value in stated if value is not None)
     winner = max(range(len(texts)), key=lambda index: votes[stated[index]], default=None)
     return _Entry(None, members[0].reason, members) if winner is None else _Entry(texts[winner], None, members)
@@ -97,5 +100,6 @@ async def _scored(
         seconds = max(member.seconds or 0 for member in entry.members) + ((entry.judge and entry.judge.seconds) or 0)
         failure = entry.failure or ("not graded" if grades[entry.text] is None else None)
         cost = None if None in costs else sum(filter(None, costs))
-        scores[name] = Score(bool(grades.get(entry.text)), failure, cost, seconds)
+        fallback = entry.text is not None and answers.lacks_line(item, entry.text)
+        scores[name] = Score(bool(grades.get(entry.text)), failure, cost, seconds, fallback)
     return scores
