@@ -6,8 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
 import openai
+import pydantic
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from fusion_pipe.answer.limits import Cutter
 from tests.model_server import ModelServer
 from tests.world import stored_text, until, write
 
@@ -49,6 +53,15 @@ def send(url, path, body=None, **headers):
     return response.status, json.loads(text) if response.headers.get_content_type() == "application/json" else text
 
 
+def reply(url, *args, stream=False, **options):
+    """The content and the finish reason."""
+    if not stream:
+        [choice] = chat(url, *args, **options).choices
+        return choice.message.content, choice.finish_reason
+    choices = [chunk.choices[0] for chunk in chat(url, *args, stream=True, **options)]
+    return "".join(choice.delta.content or "" for choice in choices), choices[-1].finish_reason
+
+
 def test_the_listings_name_no_command_or_url(url):
     assert send(url, "/health")[1]["status"] == "ok"
     assert "fusion/api" in [model.id for model in openai.OpenAI(base_url=f"{url}/v1", api_key="x").models.list()]
@@ -58,7 +71,8 @@ def test_the_listings_name_no_command_or_url(url):
     ]
     assert not any(word in json.dumps(send(url, "/panels")[1]) for word in ("127.0.0.1", "actor.py"))
     assert {"/fuse", "/v1/chat/completions"} <= send(url, "/openapi.json")[1]["paths"].keys()
-    assert (send(url, "/docs")[0], send(url, "/panels/nope")[0]) == (200, 404)
+    assert send(url, "/panels/nope")[0] == 404
+    assert "max_completion_tokens" in (docs := send(url, "/docs")[1]) and "://" not in docs
 
 
 def test_a_conversation_reaches_each_kind_of_member_and_is_not_stored(world, models, url):
@@ -320,6 +334,7 @@ def test_the_budget_counts_for_each_request(world, models):
         assert "two: budget" in chat(url).fusion["notes"][1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_client_that_leaves_cancels_its_calls(world, url, stream):
     world.script("ann", "time.sleep(600)")
@@ -333,3 +348,180 @@ def test_a_client_that_leaves_cancels_its_calls(world, url, stream):
 
     until(lambda: len(world.processes()) == 1 and not any((world.home / ".cache/fusion-pipe/copies").iterdir()))
     assert world.called() == ["ann", "bob"]
+
+
+def test_a_reply_ends_before_a_stop_sequence(world, models, url):
+    models.go.set()
+    models.steps["one"] = {"text": "Action: depth\nObservation: one's own invention"}
+    models.steps["chief"] = {"pieces": ["Action: depth \nObs", "ervation: made ", "up"], "tool": ("weather", {})}
+    world.script("cat", "answer('Action: depth \\nObservation: made up')")
+
+    for stream in (False, True):
+        for panel in ("api", "cli"):
+            assert reply(url, panel, stop=["none", "\nObservation:"], stream=stream) == ("Action: depth ", "stop")
+        assert reply(url, stop=" \nObs", tools=TOOLS, stream=stream) == ("Action: depth", "stop")
+        assert reply(url, stop="up to", stream=stream)[0].endswith("made up")
+    assert "invention" not in models.requests[2].text
+
+
+@given(st.lists(st.text("abé", max_size=4), max_size=8), st.lists(st.text("abé", min_size=1, max_size=4), max_size=3))
+def test_a_text_is_cut_at_the_same_place_however_it_is_split(pieces, stop):
+    text = "".join(pieces)
+    before_stop = text[: min((text.find(sequence) for sequence in stop if sequence in text), default=len(text))]
+    cutter = Cutter(tuple(stop), 9)
+
+    passed = "".join(map(cutter.feed, pieces)) + cutter.feed("", is_last=True)
+
+    assert passed == before_stop.encode()[:9].decode(errors="ignore")
+    assert cutter.ended_by == ("length" if passed != before_stop else "stop" if passed != text else None)
+
+
+def test_max_tokens_is_sent_to_those_who_count_tokens_and_estimated_for_the_rest(world, models, url):
+    models.steps = {name: {"text": "Uncharacteristically long", "truncated": True} for name in ("one", "chief")}
+    world.script("cat", "answer('One two three four five')")
+
+    for stream in (False, True):
+        assert reply(url, max_tokens=3, stream=stream) == ("Uncharacteristically long", "length")
+        assert reply(url, "cli", max_completion_tokens=2, stream=stream) == ("One two ", "length")
+    assert [request.body["max_tokens"] for request in models.requests] == [3] * 6
+    assert reply(url, "cli", max_tokens=32_000) == ("One two three four five\n", "stop")
+
+    models.steps = {"chief": {"text": "Half", "cut": "eof"}}
+    with pytest.raises(openai.InternalServerError, match="truncated"):
+        chat(url, max_tokens=100)
+    models.steps = {"two": {"error": "auth"}}
+    assert reply(url, max_tokens=4) == reply(url, stop="\n") == ("Said eno.", "stop")
+    assert reply(url, max_tokens=32_000)[0].startswith("[Not fused")
+    assert "max_tokens" not in models.requests[-1].body
+
+
+def test_an_option_goes_to_whoever_takes_it_and_is_refused_if_nobody_does(world, models):
+    world.configure(panels=world.settings["panels"] | {"mixed": {"members": ["one", "ann"], "judge": "chief"}})
+    options = {"temperature": 0, "top_p": 0.5, "seed": 7, "presence_penalty": 1, "reasoning_effort": "low"}
+    unsupported = {"n": 2, "logprobs": True, "logit_bias": {"5": 1}, "modalities": ["audio"], "top_k": 5}
+    with world.serving("--ignore", "frequency_penalty", "--ignore", "min_p") as url:
+        for name, value in (options | unsupported | {"web_search_options": {}}).items():
+            with pytest.raises(openai.BadRequestError, match=f"--ignore {name}") as raised:
+                chat(url, "cli", extra_body={name: value})
+            assert (raised.value.code, raised.value.param) == ("unsupported_parameter", name)
+        assert world.calls() == []
+
+        harmless = {"temperature": 1, "n": 1, "logprobs": False, "user": "me", "store": True, "audio": None}
+        chat(url, "cli", extra_body=harmless | {"frequency_penalty": 1, "min_p": 0.1})
+        assert chat(url, **options).fusion["notes"] == []
+        assert all(options.items() <= request.body.items() for request in models.requests)
+        assert "`temperature` was not applied to ann" in chat(url, "mixed", temperature=0).fusion["notes"][0]
+
+
+class Place(pydantic.BaseModel):
+    city: str
+
+
+def test_json_mode_gives_json_that_fits_or_an_error(models, url):
+    good, any_object = '{"city": "Oslo"}', {"type": "json_object"}
+    form = {"type": "json_schema", "json_schema": {"name": "place", "schema": SCHEMA}}
+    client = openai.OpenAI(base_url=f"{url}/v1", api_key="none")
+
+    models.steps["chief"] = {"text": f"Here it is:\n\n```json\n{good}\n```\n"}
+    parsed = client.chat.completions.parse(model="api", messages=HELLO, response_format=Place)
+    assert parsed.choices[0].message.parsed == Place(city="Oslo")
+    assert reply(url, response_format=any_object, stream=True) == (good, "stop")
+
+    for text, wanted in (('{"city": 5}', form), ("[1]", any_object), ('{"a": NaN}', any_object), ("Oslo", form)):
+        models.steps["chief"] = {"text": text}
+        with pytest.raises(openai.InternalServerError, match="bad_json"):
+            reply(url, response_format=wanted, stream=True)
+
+    models.steps = {"one": {"text": good}, "two": {"error": "auth"}}
+    assert reply(url, response_format=form) == (good, "stop")
+    models.steps["one"] = {"text": "Oslo"}
+    with pytest.raises(openai.InternalServerError, match="bad_json"):
+        chat(url, response_format=form)
+
+    calls = len(models.requests)
+    for bad in ({"type": "yaml"}, {"type": "json_schema"}, form | {"json_schema": {"schema": {"type": "city"}}}):
+        with pytest.raises(openai.BadRequestError, match="response_format"):
+            chat(url, response_format=bad)
+    assert len(models.requests) == calls
+
+
+def test_a_judge_whose_json_does_not_fit_is_told_why_once(models, url):
+    models.script = lambda request: {"text": '{"city": "Oslo"}' if "required property" in request.text else "{}"}
+
+    completion = chat(url, response_format={"type": "json_schema", "json_schema": {"name": "place", "schema": SCHEMA}})
+
+    assert (completion.choices[0].message.content, completion.fusion["totals"]["calls"]) == ('{"city": "Oslo"}', 4)
+    assert ["response_format" in request.body for request in models.requests] == [False, False, False, True]
+
+
+def test_a_tool_loop_goes_on_in_both_forms_with_no_tool_turn_for_a_strict_member_to_refuse(models, url):
+    asking = {"tool": ("weather", {"city": "Oslo"})}
+    models.script = lambda request: {"text": "It rains."} if "Rain, 4 degrees" in request.text else asking
+    functions = [TOOLS[0]["function"]]
+
+    first = chat(url, tools=TOOLS).choices[0].message
+    result = {"role": "tool", "tool_call_id": first.tool_calls[0].id, "content": "Rain, 4 degrees"}
+    assert reply(url, messages=[*HELLO, first, result], tools=TOOLS) == ("It rains.", "stop")
+
+    [older] = chat(url, functions=functions, function_call={"name": "weather"}).choices
+    assert (older.finish_reason, older.message.function_call.arguments) == ("function_call", '{"city": "Oslo"}')
+    assert models.requests[-1].body["tool_choice"] == "required"
+    result = {"role": "function", "name": "weather", "content": "Rain, 4 degrees"}
+    assert reply(url, messages=[*HELLO, older.message, result], functions=functions) == ("It rains.", "stop")
+
+    for request in (models.requests[3], models.requests[9]):
+        [turn] = request.body["messages"]
+        assert turn.keys() == {"role", "content"} and request.body["tools"] == TOOLS
+        assert all(words in turn["content"] for words in ("Hello", "weather", '{"city": "Oslo"}', "Rain"))
+    assert list(chat(url, functions=functions, stream=True))[1].choices[0].delta.function_call.name == "weather"
+
+
+def test_usage_is_the_size_of_the_conversation_and_the_spend_is_beside_it(url):
+    counted, estimated = chat(url), chat(url, "cli", [{"role": "user", "content": "word " * 800}])
+
+    assert (counted.usage.prompt_tokens, counted.usage.completion_tokens) == (100, 20)
+    assert counted.fusion["totals"]["tokens"] == {"input": 300, "output": 60}
+    assert estimated.usage.prompt_tokens == 1000 and estimated.fusion["totals"]["tokens"] is None
+    assert (counted.fusion["usage_estimated"], estimated.fusion["usage_estimated"]) == (False, True)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_retry_joins_the_fusion_that_its_client_gave_up_on(world, models, stream):
+    world.script("ann", "wait_for('go'); answer()")
+
+    def release_on_retry(request):
+        if request.headers["x-stainless-retry-count"] == "1":
+            write(world.stage / "go", "")
+            request.extensions["timeout"] = {"read": 60}
+
+    with world.serving("--max-concurrent", 1) as url:
+        hooked = openai.DefaultHttpxClient(event_hooks={"request": [release_on_retry]})
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", timeout=2, http_client=hooked)
+        completion = client.chat.completions.create(model="cli", messages=HELLO, stream=stream)
+
+        assert (list(completion)[-1] if stream else completion).fusion["fused"]
+        assert world.called() == ["ann", "bob", "cat"]
+
+
+def test_another_question_gets_its_own_answer_and_the_place_of_one_with_no_client(world, models):
+    world.script("ann", "time.sleep(600 if prompt == 'Hello' else 0); answer()")
+    with world.serving("--max-concurrent", 1) as url:
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", timeout=1, max_retries=0)
+        with pytest.raises(openai.APITimeoutError):
+            client.chat.completions.create(model="cli", messages=HELLO)
+
+        assert chat(url, "cli", [{"role": "user", "content": "Goodbye"}]).fusion["fused"]
+        assert "Goodbye" in world.calls("fuse")[0]["prompt"]
+
+
+def test_other_apis_and_unusable_panels_are_explained_in_the_servers_terms(world, models):
+    world.env["FUSION_SERVER_API_KEY"], key = "the-key", {"Authorization": "Bearer the-key"}
+    missing = {"gone": {"command": [str(world.top / "private/llm")]}}
+    world.configure(participants=world.settings["participants"] | missing, budget={"calls": 3})
+    world.configure(panels={"gone": {"members": ["gone", "ann"]}, "large": {"members": ["ann", "bob", "cat"]}})
+    with world.serving() as url:
+        for path in ("/v1/responses", "/v1/messages"):
+            assert "/v1/chat/completions" in send(url, path, {})[1]["error"]["message"]
+        assert send(url, "/panels/gone", **key)[1]["problem"].startswith("gone: …llm was not found. Install it on the")
+        with pytest.raises(openai.BadRequestError, match="raise `budget` in the server's configuration"):
+            chat(url, "large", key="the-key")
