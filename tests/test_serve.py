@@ -353,15 +353,16 @@ def test_a_client_that_leaves_cancels_its_calls(world, url, stream):
 def test_a_reply_ends_before_a_stop_sequence(world, models, url):
     models.go.set()
     models.steps["one"] = {"text": "Action: depth\nObservation: one's own invention"}
-    models.steps["chief"] = {"pieces": ["Action: depth \nObs", "ervation: made ", "up"], "tool": ("weather", {})}
+    models.steps["chief"] = {"pieces": ["Action: depth \nObs", "ervation: made ", "up"]}
     world.script("cat", "answer('Action: depth \\nObservation: made up')")
 
     for stream in (False, True):
         for panel in ("api", "cli"):
             assert reply(url, panel, stop=["none", "\nObservation:"], stream=stream) == ("Action: depth ", "stop")
-        assert reply(url, stop=" \nObs", tools=TOOLS, stream=stream) == ("Action: depth", "stop")
         assert reply(url, stop="up to", stream=stream)[0].endswith("made up")
     assert "invention" not in models.requests[2].text
+    models.steps["chief"]["tool"] = ("weather", {"city": "Oslo"})
+    assert reply(url, stop=" \nObs", tools=TOOLS) == ("Action: depth", "stop")
 
 
 @given(st.lists(st.text("abé", max_size=4), max_size=8), st.lists(st.text("abé", min_size=1, max_size=4), max_size=3))

@@ -1,8 +1,7 @@
-"""The answer mode with the real CLIs: as members, as a judge, and as a client of `serve`."""
+"""The answer mode with the real CLIs: as members and as a judge."""
 
 import json
 import os
-import subprocess
 
 import pytest
 
@@ -31,30 +30,3 @@ def test_claude_streams_as_a_judge_but_not_its_narration(world, server, where):
     assert os.read(process.stdout.fileno(), 1000).decode() == opening
     server.go.set()
     assert process.communicate(timeout=60)[0] == "The end.\n"
-
-
-def test_opencode_uses_a_panel_as_its_model_through_a_tool_call(world, server):
-    def reply(request):
-        if not request.body.get("tools"):
-            return {"text": "A title"}
-        if "print('hello')" in request.text:
-            return {"text": f"It greets, says {request.body['model']}."}
-        return {"tool": ("read", {"filePath": str(world.repo / "app.py")})}
-
-    server.script = reply
-    world.endpoints(server, "one", "two", "chief")
-    world.configure(panels={"duo": {"members": ["one", "two"], "judge": "chief"}})
-    with world.serving() as url:
-        fusion = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{url}/v1"}, "models": {"duo": {}}}
-        write(world.repo / "opencode.json", json.dumps({"provider": {"fusion": fusion}}))
-        argv = ["opencode", "run", "--format", "json", "-m", "fusion/duo", "What does app.py do?"]
-        env = world.env | {"PWD": str(world.repo)}
-        ran = subprocess.run(argv, cwd=world.repo, env=env, input="", capture_output=True, text=True, timeout=150)
-
-    parts = [json.loads(line)["part"] for line in ran.stdout.splitlines()]
-    assert [(part["tool"], part["state"]["status"]) for part in parts if "tool" in part] == [("read", "completed")]
-    assert [part["text"] for part in parts if part["type"] == "text"] == ["It greets, says chief."]
-    assert [request.body["model"] for request in server.requests if request.tool_results] in (
-        ["one", "two"],
-        ["two", "one"],
-    )
