@@ -1,4 +1,4 @@
-"""Play a scripted run, and photograph its page for the README: python -m scripts.screenshot docs/report.png"""
+"""Play a scripted review, and photograph its page for the README: python -m scripts.screenshot docs/report.png"""
 
 import shutil
 import sys
@@ -7,30 +7,35 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from tests.reviews import PYTEST, answer, findings, finds, review
 from tests.world import World, write
 
-DRAFTS = {
-    "ann": "Count requests in **Redis**, so that all workers share one limit.\n\n1. Add `limit()` to `api/auth.py`.\n"
-    "2. Answer 429, with `Retry-After`.",
-    "bob": "Do much less: the proxy already has `limit_req`.\n\n1. Set it in `deploy/nginx.conf`.\n2. Change no code.",
-    "cat": "Keep a token bucket in each worker.\n\n1. Add `api/buckets.py`.\n2. Call it from the middleware.",
+BEFORE = "def page_count(items, per_page):\n    return -(-items // per_page)\n"
+AFTER = "def page_count(items, per_page):\n    return items // per_page + 1\n"
+TEST = "from paging import page_count\n\n\ndef test_{}():\n    assert page_count({}, 10) == {}\n"
+PLACE = {"file": "src/paging.py", "line": 2, "quote": "return items // per_page + 1"}
+PROVED = PLACE | {
+    "severity": "major",
+    "claim": "When the items fill the last page exactly, an empty page is added: 20 items at 10 a page give 3 pages.",
+    "fix": "return (items + per_page - 1) // per_page",
+    "proof": {"path": "tests/test_full_page.py", "content": TEST.format("a_full_last_page", 20, 2)},
 }
-OBJECTION = "AXIS: safety\nEVIDENCE: `api/auth.py:41` would lock everyone out if Redis is down.\n"
-OBJECTION += "WOULD ACCEPT IF: it fails open.\n\nVOTE: object"
-PLAN = "1. Count each key's requests in Redis, in `api/auth.py`, and answer 429 over the limit.\n"
+DOUBTFUL = PLACE | {"severity": "minor", "claim": "A `per_page` of 0 raises `ZeroDivisionError`."}
 
 with tempfile.TemporaryDirectory() as top, sync_playwright() as playwright:
     world = World(Path(top))
-    for name, draft in DRAFTS.items():
-        objects = f"{OBJECTION!r} if role == 'vote' and 'Redis is down, let' not in prompt else " * (name == "bob")
-        world.script(name, f"time.sleep({len(draft) / 200}); answer({objects}{draft!r} if role == 'draft' else None)")
-    run = world.fan(*DRAFTS, task="Add rate limits to the API")
-    world.pipe("cross")
-    world.vote(text=PLAN)
-    world.vote(text=PLAN + "2. If Redis is down, let the request through and log it.\n")
-    write(run / "debate.md", "Two drafts changed the code and one did not. One objection added step 2.")
-    world.pipe("record", "consensus")
+    world.commit({"src/paging.py": BEFORE, "tests/test_paging.py": TEST.format("a_part_page", 25, 3)})
+    write(world.repo / "src/paging.py", AFTER)
+    world.configure(checks={"unit": PYTEST})
+    finds(world, "ann", PROVED)
+    finds(world, "bob", DOUBTFUL)
+    run = review(world)
+    world.pipe("check")
+    accepted = {"disposition": "accepted", "reason": "The test shows it. I will round up again."}
+    rejected = {"disposition": "rejected", "reason": "It did so before, and the setting must be at least 1."}
+    answer(run, **{finding["id"]: accepted if finding["confirmed"] else rejected for finding in findings(run)})
+    world.pipe("record", "revise")
     page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-    page.set_viewport_size({"width": 1100, "height": 860})
+    page.set_viewport_size({"width": 1000, "height": 1010})
     page.goto(Path(world.pipe("collect", "--format", "html").stdout.strip()).as_uri())
     page.screenshot(path=sys.argv[1])

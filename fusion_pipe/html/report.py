@@ -1,32 +1,45 @@
 """report.html: one page, with no script and nothing to load, for sending to a colleague."""
 
-import re
 from datetime import datetime
+from functools import partial
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fusion_pipe import html, prompts
 from fusion_pipe.errors import FusionError
-from fusion_pipe.review import records, reports
-from fusion_pipe.run import Run, receipt, report
-from fusion_pipe.run.report import View
-from fusion_pipe.run.status import CallRecord, Status
-from fusion_pipe.util.text import one_line
+from fusion_pipe.html import findings, replies, sources, votes
+from fusion_pipe.html.votes import Vote
+from fusion_pipe.review import reports
+from fusion_pipe.run import receipt, report
+from fusion_pipe.run.receipt import Receipt
+from fusion_pipe.run.report import Entry, View
+from fusion_pipe.run.status import CallRecord, RoundRecord
+from fusion_pipe.util.text import listed, one_line
 
-_TASK_CHARS, _LOG_CHARS = 4000, 3000
-_GOOD = ("consensus", "ship", "fused", "accept", "verified", "confirmed", "ok")
-_BAD = (
-    "blocked",
-    "revise",
-    "object",
-    "issues-found",
-    "refuted",
-    "blocker",
-    "major",
-    "error",
-    "timeout",
-    "not verified",
-)
+_TASK_CHARS = 4000
+_TONES = {
+    "good": ("consensus", "ship", "fused", "accept", "verified", "confirmed", "ok", "fixed", "resolved", "passed"),
+    "bad": ("blocked", "revise", "not verified", "changed", "object", "issues-found", "refuted", "error", "timeout"),
+    "alarm": ("proved",),
+    "warning": ("reproduced",),
+    "neutral": ("no decision yet", "minor", "not located", "not reproduced", "rejected"),
+    "open": ("unanswered",),
+}
+_TONES["bad"] += ("blocker", "major", "accepted", "failed")
+
+
+class Decision(Struct):
+    word: str
+    remarks: list[str] = field(default_factory=list)
+    receipt: Receipt | None = None  # only one that the files still bear out
+
+
+class Result(Struct):
+    """A fused answer, or a recorded plan that is not the text of the latest vote."""
+
+    heading: str
+    text: str
+    changes: list[str] = field(default_factory=list)  # since that vote
 
 
 class Bar(Struct):
@@ -40,79 +53,84 @@ class Bar(Struct):
 
 def render(view: View) -> str:
     run, status = view.run, view.status
-    task, (decision, remarks) = _task(view), _decision(run, status)
-    rounds = [(name, kept, view.entries(kept)) for name, kept in status.rounds.items()]
+    task, decision, cast = _task(view), _decision(view), votes.all_of(view)
+    review = findings.page(view, is_decided=bool(decision.receipt)) if status.mode == "review" else None
     calls = [(name, call) for name, kept in status.rounds.items() for call in kept.calls]
     timeline, span = ([], 0.0) if view.blind else _timeline(calls)  # times would tell who is who
     return html.render(
         "report.html",
         view=view,
-        title=one_line(task.partition("\n")[0].lstrip("# "), 120),
-        task=task if len(task) <= _TASK_CHARS else task[:_TASK_CHARS] + "\n\n[The rest is left out.]",
+        title=review.title if review else one_line(task.partition("\n")[0].lstrip("# "), 120),
+        task=task,
         repo=run.repo.name,
         decision=decision,
-        remarks=remarks,
         scripted=any(call.scripted for _, call in calls),
-        result=_result(view),
-        concerns={} if view.blind else view.concerns(),
-        account=None if view.blind else _text(run, "debate.md"),
-        review=reports.shown(view, records.read(status)) if status.mode == "review" else None,
-        log=lambda name: (_text(run, name) or "")[-_LOG_CHARS:],
-        rounds=[(name, kept, entries) for name, kept, entries in rounds if entries or view.unanswered(kept)],
+        votes=cast,
+        result=_result(view, decision.receipt, cast),
+        account=None if view.blind else sources.text_in(run, "debate.md"),
+        review=review,
+        rounds=_other_rounds(view),
         timeline=timeline,
         span=span or 1,
         challenged=reports.CHALLENGED,
         totals=status.spending(status.budget).totals(),
+        logs=partial(findings.logs, run),
+        unnamed=partial(sources.without_names, view),
+        listed=listed,
         tone=_tone,
     )
 
 
 def _tone(word: str) -> str:
-    if word in _GOOD:
-        return "good"
-    return "bad" if word in _BAD else "mixed"
-
-
-def _decision(run: Run, status: Status) -> tuple[str, list[str]]:
-    """Only a receipt that the files still bear out gives one."""
-    if not run.is_recorded:
-        if status.running:
-            return "running", []
-        return "fused" if status.fused() and not status.write_leak else "no decision yet", []
-    try:
-        kept = receipt.read(run)
-        problems = receipt.problems(run, kept)
-    except FusionError:
-        return "not verified", ["The receipt was changed after it was written."]
-    if problems:
-        return "not verified", [f"It was recorded as {kept.decision}, but since then {line}." for line in problems[:5]]
-    remarks = [kept.reason] if kept.reason else []
-    if status.votes.plan not in (None, kept.plan):
-        remarks.append("The plan below is not the text that was voted on.")
-    return kept.decision, remarks
+    return next((tone for tone, words in _TONES.items() if word in words), "mixed")
 
 
 def _task(view: View) -> str:
-    is_changed = view.status.brief.file in view.broken_seals
-    return report.CHANGED if is_changed else prompts.task_in(view.run.brief(view.status)).strip()
+    if view.status.brief.file in view.broken_seals:
+        return report.CHANGED
+    task = prompts.task_in(view.run.brief(view.status)).strip()
+    return task if len(task) <= _TASK_CHARS else task[:_TASK_CHARS] + "\n\n[The rest is left out.]"
 
 
-def _result(view: View) -> tuple[str, str] | None:
+def _decision(view: View) -> Decision:
     run, status = view.run, view.status
+    if run.is_recorded:
+        return _recorded_decision(view)
     if view.broken_seals:
-        return None
-    if plan := _text(run, "plan.md"):
-        return "The plan", plan
-    if (vote := status.latest_vote()) and vote.plan_copy:
-        return "The plan last voted on", run.sealed(vote.plan_copy.file, vote.plan_copy.sha256).decode("utf-8-sig")
-    return ("The fused answer", run.text(call)) if (call := status.fused()) else None
+        return Decision("not verified", [f"Changed or deleted after it was sealed: {listed(view.broken_seals)}."])
+    if status.running:
+        return Decision("running")
+    return Decision("fused" if status.fused() and not status.write_leak else "no decision yet")
 
 
-def _text(run: Run, name: str) -> str | None:
-    """A run that came with a repo could name, or link to, any file of the user's."""
-    path = run.path / name
-    is_inside = re.fullmatch(r"(checks/)?[^/]+", name) and path.resolve() == path and path.is_file()
-    return run.without_secrets(path.read_text("utf-8-sig", "replace")) if is_inside else None
+def _recorded_decision(view: View) -> Decision:
+    try:
+        kept = receipt.read(view.run)
+        problems = receipt.problems(view.run, kept)
+    except FusionError:
+        return Decision("not verified", ["The receipt was changed after it was written."])
+    if problems:
+        remark = f"It was recorded as {kept.decision}, but the run has changed since, so that no longer holds"
+        return Decision("not verified", [f"{remark}: {listed(problems)}."])
+    return Decision(kept.decision, [kept.reason] if kept.reason else [], kept)
+
+
+def _result(view: View, kept: Receipt | None, cast: list[Vote]) -> Result | None:
+    is_voted_on = kept and cast and kept.plan == cast[-1].plan
+    if kept and kept.plan and not is_voted_on and (plan := sources.text_in(view.run, "plan.md")):
+        return Result("The plan", plan, votes.changes(cast[-1].text, plan) if cast else [])
+    call = view.status.fused()
+    return Result("The fused answer", view.run.text(call)) if call and call.file not in view.broken_seals else None
+
+
+def _other_rounds(view: View) -> list[tuple[str, RoundRecord, list[Entry]]]:
+    """All but the votes."""
+    rounds = ((name, kept, replies.of(view, kept)) for name, kept in view.status.rounds.items())
+    return [
+        (name, kept, entries)
+        for name, kept, entries in rounds
+        if kept.role_name != "vote" and (entries or view.unanswered(kept))
+    ]
 
 
 def _timeline(calls: list[tuple[str, CallRecord]]) -> tuple[list[Bar], float]:

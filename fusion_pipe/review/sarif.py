@@ -18,14 +18,24 @@ def render(view: View) -> str:
         {"id": name, "shortDescription": {"text": f"A {name} finding"}, "defaultConfiguration": {"level": level}}
         for name, level in _LEVELS.items()
     ]
-    coverage = view.status.coverage
-    results = [_result(finding) for finding in records.read(view.status).findings if finding.state != GONE]
+    coverage, kept = view.status.coverage, records.read(view.status)
+    results = [_result(finding) for finding in kept.findings if _is_open(finding)]
     notes = [{"level": "warning", "message": {"text": _inert(reason)}} for reason in coverage.reasons]
-    invocation = {"executionSuccessful": not coverage.degraded, "toolExecutionNotifications": notes}
+    # GitHub may refuse the file of a run that failed, and a degraded review's findings count all the same.
+    has_answers = bool(results) or any(scope.is_clear for scope in kept.reviews.values())
+    invocation = {"executionSuccessful": has_answers, "toolExecutionNotifications": notes}
     tool = {"driver": {"name": "fusion-pipe", "version": fusion_pipe.__version__, "rules": rules}}
     run = {"tool": tool, "invocations": [invocation], "results": results}
     log = {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
     return json.dumps(log, indent=1) + "\n"
+
+
+def _is_open(finding: Finding) -> bool:
+    """GitHub ignores SARIF's `suppressions`, so a dismissed finding in the file would open an alert."""
+    is_overruled = (
+        finding.confirmed and finding.disposition == "rejected"
+    )  # rejected in an earlier review, proved since
+    return finding.state != GONE and (finding.disposition not in DISMISSED or is_overruled)
 
 
 def _result(finding: Finding) -> Json:
@@ -42,8 +52,6 @@ def _result(finding: Finding) -> Json:
     place: Json = {"artifactLocation": {"uri": quote(path, errors="replace") or "."}}
     if finding.side == "head":
         place["region"] = {"startLine": finding.line, "endLine": finding.end_line}
-    if finding.disposition in DISMISSED:
-        result["suppressions"] = [{"kind": "external", "justification": finding.reason}]
     return result | {"locations": [{"physicalLocation": place}]}
 
 
