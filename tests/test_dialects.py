@@ -1,5 +1,6 @@
 """The shapes in which providers and gateways answer. Calls are made in this process, over real sockets."""
 
+import importlib
 import json
 import socket
 import ssl
@@ -13,7 +14,9 @@ from aiohttp import web
 
 from fusion_pipe.adapter import _run
 from fusion_pipe.model import ROLES, Call, Participant, Pool, Tokens, ToolCall
+from fusion_pipe.providers import certificates
 from fusion_pipe.providers.names import is_other_model, same_model
+from tests.model_server import ModelServer
 from tests.test_http import STOP, delta
 
 DONE = "data: [DONE]\n\n"
@@ -244,23 +247,50 @@ def test_a_response_that_never_ends_does_not_hold_up_its_answer():
     assert (reply.reason, reply.text) == (None, "It is two.")
 
 
-@pytest.mark.parametrize("platform", ["linux", "darwin"])
-def test_a_certificate_is_checked(tmp_path, monkeypatch, platform):
-    pytest.importorskip("truststore")  # it chooses its store on import, so it works as on this machine
+@pytest.fixture
+def tls(tmp_path):
+    """A server's side of it. Its certificate, which no root has signed, is certificate.pem."""
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     names = ["-subj", "/CN=lab", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
     subprocess.run(
         ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names], check=True, capture_output=True
     )
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
-    monkeypatch.setattr(sys, "platform", platform)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    return context
 
-    refused = reply_to(events(*TWO, STOP), tls=tls)
-    assert (refused.reason, "certificate" in refused.detail.lower()) == ("connection", True)
-    if platform == "darwin":  # elsewhere the variable is read when aiohttp is imported
-        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-        assert reply_to(events(*TWO, STOP), tls=tls).text == "It is two."
+
+def test_the_command_checks_a_certificate_against_the_users_roots(world, tls, tmp_path):
+    server = ModelServer()
+    server.socket, server.url = tls.wrap_socket(server.socket, server_side=True), server.url.replace("http", "https")
+    with server:
+        world.endpoints(server, "lab")
+        assert "certificate" in world.pipe("fan", "lab", "--task", "Plan", code=1).stdout.lower()
+        assert server.requests == []
+        world.env["SSL_CERT_FILE"] = str(tmp_path / "certificate.pem")
+        world.fan("lab")
+
+
+def test_truststore_checks_a_certificate_too(tls, tmp_path, monkeypatch):
+    importlib.import_module("truststore")  # it chooses its store on import, so it uses this machine's
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(certificates, "roots", certificates.roots.__wrapped__)
+
+    assert reply_to(events(*TWO, STOP), tls=tls).reason == "connection"
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "certificate.pem"))
+    assert reply_to(events(*TWO, STOP), tls=tls).text == "It is two."
+
+
+@pytest.mark.parametrize(("entry", "roots"), [("fusion_pipe.cli", 0), ("fusion_pipe", 1)])
+def test_only_the_command_spares_aiohttp_its_own_roots(tls, tmp_path, entry, roots):
+    code = f"import os, {entry}, fusion_pipe.providers.chat; from aiohttp.connector import _SSL_CONTEXT_VERIFIED as own"
+    code += "; print(own.cert_store_stats()['x509'], os.environ['SSL_CERT_FILE'])"
+    file = str(tmp_path / "certificate.pem")
+
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], env={"SSL_CERT_FILE": file}, text=True)
+        == f"{roots} {file}\n"
+    )
 
 
 def test_both_names_are_kept_when_another_model_answers():

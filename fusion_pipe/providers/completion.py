@@ -6,7 +6,6 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-import aiohttp
 import anyio
 
 from fusion_pipe.model import Call, Reply, Tokens, ToolCall
@@ -36,7 +35,7 @@ class Completion:
     async def read(self, events: AsyncIterator[Json]) -> None:
         try:
             await self._take(events)
-        except (aiohttp.ClientError, ValueError):
+        except (transport.BrokenConnection, ValueError):
             if not (self._finish or self._is_done):
                 raise
         finally:

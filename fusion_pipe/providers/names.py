@@ -52,6 +52,8 @@ def check_model(reply: Reply, participant: Participant, asked: str | None = None
 
 def is_other_model(asked: str, observed: str) -> bool:
     """Only where the names contradict each other. An alias, a preset or a deployment's name says too little to."""
+    if asked == observed:
+        return False
     wanted, got = _parse(asked), _parse(observed)
     if UNKNOWN not in (wanted.family, got.family) and wanted.family != got.family:
         return True

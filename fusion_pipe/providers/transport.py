@@ -1,37 +1,39 @@
 """One HTTP request to a model: the shared connections, a refusal's reason, and the JSON events of the reply."""
 
 import json
-import ssl
-import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from email.utils import parsedate_to_datetime
 from urllib.parse import urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
-import aiohttp
-
 from fusion_pipe.model import Pool, Reply
-from fusion_pipe.providers import MAX_OUTPUT
+from fusion_pipe.providers import MAX_OUTPUT, certificates
 from fusion_pipe.providers.failures import LONGEST_WAIT, classify, stated_wait
 from fusion_pipe.util.files import Json
+
+certificates.import_aiohttp_without_roots()
+import aiohttp  # noqa: E402
 
 END: Json = {"object": "[DONE]"}  # the event that stands for a stream's `data: [DONE]`
 _STATUSES = {401: "auth", 402: "quota", 404: "unknown_model", 408: "server", 413: "too_large", 429: "rate_limit"}
 _LONGEST_REFUSAL = 100_000  # bytes
 
+BrokenConnection = aiohttp.ClientError
 Reader = Callable[[AsyncIterator[Json]], Awaitable[None]]
 
 
 async def post(pool: Pool, reply: Reply, url: str, key: str | None, body: Json, read: Reader) -> int | None:
     """Hand the reply's events to `read`, or fail the reply. Returns the HTTP status, if one came."""
-    status = None
+    status, proxy = None, _proxy(url)
+    uses_tls = any(address.lower().startswith("https:") for address in (url, proxy or ""))
     try:
         async with (await _session(pool)).post(
             url,
             json=body,
             headers={"Authorization": f"Bearer {key.strip()}"} if key else {},
-            proxy=_proxy(url),
+            proxy=proxy,
+            ssl=certificates.roots() if uses_tls else True,
             allow_redirects=False,  # the key and the prompt go to this endpoint and no other
         ) as response:
             status = response.status
@@ -51,23 +53,12 @@ async def post(pool: Pool, reply: Reply, url: str, key: str | None, body: Json, 
 async def _session(pool: Pool) -> aiohttp.ClientSession:
     """One for all the calls of a round. Not `trust_env`, which would also send the logins in ~/.netrc."""
     if aiohttp not in pool.shared:
-        connector = aiohttp.TCPConnector(limit=0, ssl=_trusted_roots())
+        connector = aiohttp.TCPConnector(limit=0)
         endless = aiohttp.ClientTimeout(sock_connect=30)
         opened = aiohttp.ClientSession(connector=connector, timeout=endless, cookie_jar=aiohttp.DummyCookieJar())
         pool.shared[aiohttp] = await pool.enter_async_context(opened)
     shared: aiohttp.ClientSession = pool.shared[aiohttp]
     return shared
-
-
-def _trusted_roots() -> ssl.SSLContext | bool:
-    """python.org's Python for macOS has no roots of its own. On Linux, truststore rereads them for each connection."""
-    if sys.platform == "darwin":
-        import truststore
-
-        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.load_default_certs()  # those of SSL_CERT_FILE count too
-        return context
-    return True
 
 
 def _proxy(url: str) -> str | None:
