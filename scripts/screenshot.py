@@ -36,6 +36,6 @@ with tempfile.TemporaryDirectory() as top, sync_playwright() as playwright:
     answer(run, **{finding["id"]: accepted if finding["confirmed"] else rejected for finding in findings(run)})
     world.pipe("record", "revise")
     page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-    page.set_viewport_size({"width": 1000, "height": 1010})
+    page.set_viewport_size({"width": 1000, "height": 1044})
     page.goto(Path(world.pipe("collect", "--format", "html").stdout.strip()).as_uri())
     page.screenshot(path=sys.argv[1])

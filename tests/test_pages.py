@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from tests import chromium
 from tests.chromium import is_inert
 from tests.model_server import ModelServer
-from tests.reviews import INVENTED, TRUE, answer, break_it, findings, finds, needs_sandbox, proof, review
+from tests.reviews import GOOD, INVENTED, TRUE, answer, break_it, findings, finds, needs_sandbox, proof, review
 from tests.world import ROOT, World, write
 
 browser, page, hostile = chromium.browser, chromium.page, chromium.hostile  # fixtures
@@ -89,8 +89,7 @@ def test_the_page_claims_only_what_the_files_bear_out(world):
     world.pipe("record", "consensus")
     assert "<h2>consensus</h2>" in html_of(world).read_text()
 
-    (run / "plan.md").unlink()
-    (run / "plan.md").symlink_to(write(world.top / "private.txt", "A private file"))
+    (run / "debate.md").symlink_to(write(world.top / "private.txt", "A private file"))
 
     text = html_of(world).read_text()
     assert "<h2>not verified</h2>" in text and "A private file" not in text
@@ -246,3 +245,32 @@ def test_answers_that_cannot_be_read_do_not_cost_the_page(reviewed):
     answer(reviewed.run, F1="perhaps")
 
     assert "answers could not be read" in html_of(reviewed).read_text()
+
+
+@needs_sandbox
+@pytest.mark.slow
+def test_a_later_review_calls_a_proved_finding_fixed_only_once_its_test_has_run(world):
+    break_it(world, with_tests=True)
+    finds(world, "ann", TRUE | {"proof": proof()})
+    earlier = review(world)
+    world.pipe("check")
+    finds(world, "ann")
+    write(world.repo / "src/calc.py", f"{GOOD}# Both bounds are inclusive.\n")
+    review(world, "--after", earlier)
+    assert "1 proved earlier" in html_of(world).read_text()
+
+    world.pipe("check")
+
+    text = html_of(world).read_text()
+    assert "1 fixed" in text and "Its test shows that." in text
+
+
+def test_a_review_of_staged_work_says_so_and_names_what_was_excluded(world):
+    break_it(world)
+    write(world.repo / "notes.txt", "A note.\n")
+    world.git("add", "-A")
+    world.pipe("review", "--staged", "--exclude", "*.txt", "-m", "ann", "-m", "bob", code=None)
+
+    text = html_of(world).read_text()
+
+    assert "to what was staged" in text and "Excluded from the review: *.txt" in text

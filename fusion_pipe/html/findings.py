@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct
 
-from fusion_pipe import config
+from fusion_pipe import config, workspace
 from fusion_pipe.errors import FusionError
 from fusion_pipe.html import sources
 from fusion_pipe.review import dispositions, records, reports
@@ -15,7 +15,8 @@ from fusion_pipe.run.report import View
 from fusion_pipe.util.text import listed
 
 _LOG_CHARS = 3000
-_OUTCOMES = ("proved", "reproduced", "not proved", "not reproduced", "not located", "fixed")  # the order of the page
+# In the order of the page.
+_OUTCOMES = ("proved", "proved earlier", "reproduced", "edited", "not proved", "not reproduced", "not located", "fixed")
 
 
 class Card(Struct):
@@ -26,6 +27,7 @@ class Card(Struct):
 
 class ReviewPage(Struct):
     title: str
+    work: str  # the version that was reviewed
     kept: Records
     shown: reports.Shown
     cards: list[Card]
@@ -43,6 +45,7 @@ def page(view: View, is_decided: bool) -> ReviewPage:
     cards.sort(key=_importance)
     return ReviewPage(
         title=f"Review of {listed(kept.review.files, 3) or view.run.repo.name}",
+        work=_work(kept.review),
         kept=kept,
         shown=reports.shown(view, kept),
         cards=cards,
@@ -50,6 +53,14 @@ def page(view: View, is_decided: bool) -> ReviewPage:
         answers=Counter(card.answer for card in cards),
         are_answers_unreadable=not answered,
     )
+
+
+def _work(review: records.Review) -> str:
+    if review.pull:
+        return f"pull request {review.pull.number}"
+    if review.end == workspace.STAGED:
+        return "what was staged"
+    return review.end or "the author's working copy"
 
 
 def _with_written_answers(view: View) -> Records | None:
@@ -69,8 +80,12 @@ def _outcome(finding: Finding) -> str:
         return "fixed"
     if finding.confirmed:
         return "proved"
+    if finding.was_confirmed:
+        return "proved earlier"
     if REPRODUCED in results:
         return "reproduced"
+    if finding.edited:
+        return "edited"
     if not finding.located:
         return "not located"
     return "not reproduced" if NOT_REPRODUCED in results else "not proved"
@@ -79,7 +94,7 @@ def _outcome(finding: Finding) -> str:
 def _importance(card: Card) -> tuple[int, bool, int, int, int]:
     """What a test has shown comes first, whatever the host said of it. Of the rest, what is still open does."""
     is_settled = card.answer in (*DISMISSED, "resolved")
-    tier = {"proved": 0, "reproduced": 1, "fixed": 3}.get(card.outcome, 2)
+    tier = {"proved": 0, "proved earlier": 0, "reproduced": 1, "fixed": 3}.get(card.outcome, 2)
     rank = _OUTCOMES.index(card.outcome)
     return tier, is_settled, rank, SEVERITIES.index(card.finding.severity), int(card.finding.id[1:])
 

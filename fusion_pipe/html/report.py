@@ -20,7 +20,7 @@ _TASK_CHARS = 4000
 _TONES = {
     "good": ("consensus", "ship", "fused", "accept", "verified", "confirmed", "ok", "fixed", "resolved", "passed"),
     "bad": ("blocked", "revise", "not verified", "changed", "object", "issues-found", "refuted", "error", "timeout"),
-    "alarm": ("proved",),
+    "alarm": ("proved", "proved earlier"),
     "warning": ("reproduced",),
     "neutral": ("no decision yet", "minor", "not located", "not reproduced", "rejected"),
     "open": ("unanswered",),

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import fusion_pipe
 from fusion_pipe.review import records
-from fusion_pipe.review.records import DISMISSED, GONE, Finding
+from fusion_pipe.review.records import GONE, Finding
 from fusion_pipe.run.report import View
 from fusion_pipe.util import files
 from fusion_pipe.util.files import Json
@@ -19,7 +19,8 @@ def render(view: View) -> str:
         for name, level in _LEVELS.items()
     ]
     coverage, kept = view.status.coverage, records.read(view.status)
-    results = [_result(finding) for finding in kept.findings if _is_open(finding)]
+    # GitHub ignores SARIF's `suppressions`, so a dismissed finding in the file would open an alert.
+    results = [_result(found) for found in kept.findings if found.state != GONE and not found.is_dismissed]
     notes = [{"level": "warning", "message": {"text": _inert(reason)}} for reason in coverage.reasons]
     # GitHub may refuse the file of a run that failed, and a degraded review's findings count all the same.
     has_answers = bool(results) or any(scope.is_clear for scope in kept.reviews.values())
@@ -28,14 +29,6 @@ def render(view: View) -> str:
     run = {"tool": tool, "invocations": [invocation], "results": results}
     log = {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
     return json.dumps(log, indent=1) + "\n"
-
-
-def _is_open(finding: Finding) -> bool:
-    """GitHub ignores SARIF's `suppressions`, so a dismissed finding in the file would open an alert."""
-    is_overruled = (
-        finding.confirmed and finding.disposition == "rejected"
-    )  # rejected in an earlier review, proved since
-    return finding.state != GONE and (finding.disposition not in DISMISSED or is_overruled)
 
 
 def _result(finding: Finding) -> Json:
