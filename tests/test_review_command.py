@@ -46,8 +46,34 @@ def test_a_clean_review_is_two_commands_and_writes_nothing_in_the_repo(world):
     assert "Still running" not in (ran.run / "aggregate.md").read_text()
     assert not (ran.run / "receipt.json").exists()
     world.pipe("record", "ship")
-    world.pipe("verify", "--require", "ship")
+    for again in (["fan"], ["review", "--run", ran.run]):
+        world.pipe(*again)
+        world.pipe("verify", "--require", "ship")
+    assert len(world.calls()) == 2
     assert contents(world.repo) == before
+
+
+def test_status_says_what_stands_given_the_answers_so_far(world):
+    break_it(world)
+    finds(world, "ann", TRUE)
+    run = review(world, code=1).run
+    assert "stands: F1 (major) is unanswered" in world.pipe("status", code=1).stdout
+
+    answer(run, F1="rejected")
+    assert "stands:" not in world.pipe("status", code=1).stdout
+
+
+def test_a_challenger_without_tools_gets_the_file(world):
+    world.commit({"big.py": LONG[:5000]})
+    break_it(world)
+    write(world.repo / "big.py", LONG[:5000].replace("value + 90\n", "value - 90\n"))
+    finds(world, "ann", TRUE | {"file": "big.py", "quote": "value - 90"})
+    review(world, code=1)
+    with ModelServer() as server:
+        world.endpoints(server, "near")
+        world.pipe("cross", "--by", "near", code=None)
+
+        assert "def function_1(" in server.requests[0].text
 
 
 @needs_sandbox

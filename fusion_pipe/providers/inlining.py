@@ -31,13 +31,22 @@ def up_to(tokens: int) -> Callable[[Call, str], Call]:
 
 def _with_files(tokens: int, call: Call, brief: str) -> Call:
     """The call with whole files after its brief, the most relevant first."""
-    if call.prompt == brief or brief not in call.prompt:  # the user's own prompt, or a part of a packet
+    if call.prompt == brief or not (brief := _as_quoted(brief, call.prompt)):  # the user's own prompt
         return replace(call, saw=[])
     participant = call.participant
     context = participant.context or min(provider(participant.kind).context(participant) or tokens, tokens)
     room = capacity(replace(participant, context=context))
     prompt, chosen = _filled(call.prompt, call.workspace.copy, call.block_secrets, brief, room)
     return replace(call, prompt=prompt, saw=chosen)
+
+
+def _as_quoted(brief: str, prompt: str) -> str:
+    """A challenge, or a part of a large review, quotes the brief with only some of its files."""
+    if brief in prompt:
+        return brief
+    start, tail = prompt.find("# Brief\n"), "".join(brief.rpartition("\n## Left out\n")[1:])
+    end = prompt.find(tail, start)
+    return prompt[start : end + len(tail)] if 0 <= start < end else ""
 
 
 @lru_cache(4)  # most seats of a round have the same prompt and the same room

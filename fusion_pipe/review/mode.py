@@ -70,7 +70,10 @@ def _before_collect(run: Run) -> None:
 
 
 def _against(run: Run, status: Status) -> list[str]:
-    return gate.gate(gate.facts_of(status, records.read(status), {}, status.drift)).facts
+    kept = records.read(status)
+    if run.is_own and (run.path / dispositions.NAME).exists():
+        dispositions.apply(run, kept, run.path / dispositions.NAME, [])
+    return gate.gate(gate.facts_of(status, kept, {}, status.drift)).facts
 
 
 MODE = Mode(_members, _slots, _adapt, findings.gather, _before_collect, findings.summary, reports.markdown, _against)

@@ -17,6 +17,7 @@ from fusion_pipe.util import files, redact
 
 # These may change after a decision: the user goes on editing, and commands may be repeated.
 _OPEN_KEYS = ("drift", *REPORTS, "running", "latest", "participants", "totals", "spans", "budget")
+_OPEN_ROUND_KEYS = ("turn", "key", "report", "failed")  # how a command finds the round, and what it printed
 _OPEN_FILES = (RECEIPT, "status.json", *REPORTS.values(), "lessons.md")
 _DISSENT = ("object", "abstain", "issues-found", "blocked")
 
@@ -163,7 +164,8 @@ def status_digest(status: Status) -> str:
     """Blank values are left out, so that a later release can add a key without voiding receipts."""
     stored = {key: value for key, value in msgspec.to_builtins(status).items() if key not in _OPEN_KEYS}
     for round_ in stored["rounds"].values():
-        del round_["turn"], round_["key"]  # they only say how a repeated command finds the round
+        for key in _OPEN_ROUND_KEYS:
+            round_.pop(key, None)
     return files.digest(_without_blanks(stored))
 
 
