@@ -102,7 +102,7 @@ def test_a_fused_answer_and_a_stored_run_have_pages_too(world):
     text = html_of(world).read_text()
     assert "<h2>fused</h2>" in text and "Scripted" not in text
 
-    old = shutil.copytree(ROOT / "tests/data/run-format-1", world.top / "old")
+    old = shutil.copytree(ROOT / "tests/data/format-1/plan-consensus", world.top / "old")
     assert (
         f"<h2>{json.loads((old / 'receipt.json').read_text())['decision']}</h2>"
         in html_of(world, "--run", old).read_text()
