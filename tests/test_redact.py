@@ -1,12 +1,13 @@
 import sysconfig
+from itertools import chain
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusion_pipe.util.redact import CREDENTIAL_FILE, MARK, Secrets, redact, secret_values
-from tests.credentials import BEGIN, BODY, END, KEY, PEM, SHAPES
+from fusion_pipe.util.redact import CREDENTIAL_FILE, MARK, Secrets, masked_file, redact, secret_values
+from tests.credentials import ASSIGNMENTS, BEGIN, BODY, END, KEY, PEM, SHAPES
 
 keys = st.sampled_from(sorted(SHAPES)).flatmap(
     lambda prefix: st.text(SHAPES[prefix][0], min_size=SHAPES[prefix][1], max_size=SHAPES[prefix][1]).map(
@@ -46,33 +47,26 @@ def test_redacting_twice_changes_nothing(parts):
         (f"Authorization: Bearer {BODY}", f"Authorization: Bearer {MARK}"),
         (f"eyJ{BODY}.eyJ{BODY}.{BODY}", MARK),
         (f"API_KEY={KEY}", f"API_KEY={MARK}"),
+        ("token = oeuia3waepoiu71quiezoa8eitouaik", f"token = {MARK}"),
+        ("password: xK9!mP2$vL5#nQ8w\nport: 1", f"password: {MARK}\nport: 1"),
+        (f"SECRET_KEY = 'a8f$k2(x!9m#z@w&4)n^b={BODY.lower()}'", f"SECRET_KEY = '{MARK}'"),
     ],
 )
 def test_shapes(text, expected):
     assert redact(text, NONE) == expected
 
 
-@pytest.mark.parametrize(
-    "form",
-    [
-        'apiKey := "{}"',
-        "var clientSecret string = `{}`",
-        "'api_key' => '{}',",
-        "define('DB_PASSWORD', '{}');",
-        "$config['token'] = '{}';",
-        'const apiKey: string = "{}";',
-        'const token = process.env.TOKEN ?? "{}";',
-        'API_KEY: Final[str] = "{}"',
-        'password: SecretStr = SecretStr("{}")',
-        'key = os.getenv("SECRET_KEY", "{}")',
-        "- name: DB_PASSWORD\n  value: {}\n- name: PORT",
-        'variable "api_token" {{\n  type = string\n  default = "{}"\n}}',
-        '"accessToken":\n  "{}",',
-        "<password>{}</password>",
-    ],
-)
+OTHER_FORMS = [
+    "<password>KEY!</password>",
+    "API_KEY=${API_KEY:-KEY!}",
+    "DB_PWD=KEY!",
+    "https://a.example/?token=KEY!&b=1",
+]
+
+
+@pytest.mark.parametrize("form", [*chain(*ASSIGNMENTS.values()), *OTHER_FORMS])
 def test_usual_assignments_lose_the_value_and_nothing_else(form):
-    assert redact(form.format(BODY), NONE) == form.format(MARK)
+    assert redact(form.replace("KEY!", BODY), NONE) == form.replace("KEY!", MARK)
 
 
 @pytest.mark.parametrize(
@@ -86,11 +80,21 @@ def test_usual_assignments_lose_the_value_and_nothing_else(form):
         "https://example.com:8080/users/@me",
         "ssh://git@example.com:22/repo",
         f'if line == "{BEGIN}":\n    return line != "{END}"',
+        f'publicKey = "{BODY}"',
+        f'<li key="{BODY}">',
+        f'monkey = "{BODY}"',
+        f'basicLetters = "{BODY}"',
+        "password: $DATABASE_PASSWORD",
         "commit 3f786850e387550fdab836ed7e6dc881de23001b",
     ],
 )
 def test_ordinary_text_is_left_alone(text):
     assert redact(text, NONE) == text
+
+
+@given(st.sampled_from([b"", b"\xff\xfe", b"\xfe\xff"]), st.binary() | st.just(b"\xd8\xd8"))
+def test_any_bytes_can_be_scanned(mark, content):
+    assert masked_file(mark + content) is None
 
 
 def test_large_real_code_is_left_alone():

@@ -75,18 +75,25 @@ _PEM_GAP = r"""(?:[\s"'`+,.\#*>]|\\[nr]?|-(?!----)|(?:Proc-Type|DEK-Info|Version
 _PEM_LINE = rf"{_PEM_GAP}([A-Za-z0-9+/=]++)({_PEM_GAP}(?:=[\w+/]{{4}}{_PEM_GAP})?-{{5,6}}END)?"
 _QUOTE = r"""(?:\\{0,7}["'`])"""  # escaped, inside JSON
 _SPACE = r"[ \t]{0,80}+(?:\r?\n[+-]?[ \t]{0,80}+)?"  # a new line may start with a diff's sign
-# What follows a credential's name, in lower case. The value is group 1 if it is quoted, and else group 2.
-_ASSIGNMENT = rf"""(?![_-]?(?:id|name|file|path|url|hash|type|iz))[\w-]{{0,30}}+ {_QUOTE}? [\])]?
-    (?: [ \t]{{0,80}}+ (?: := | => | [=:>] | ,(?=\s*{_QUOTE}) | \|\| | \?\? | or\b )
+_DEFAULT = r"(?:default[ ]?=[ ]?)?"
+# What follows a credential's name, in lower case. The value is in one of the groups.
+_ASSIGNMENT = rf"""(?![_-]?(?:id|name|file|path|url|hash|type|iz))[\w-]{{0,30}}+ {_QUOTE}? [\])?]?
+    (?: [ \t]{{0,80}}+ (?: := | => | :-(?=\w+\}}) | :[ ][|>][+-]? | [=:>] | ,(?=\s*{_DEFAULT}{_QUOTE})
+                        | \|\| | \?\? | or\b )
       | :?[ ][\w.\[\]|<>&*'\ ]{{1,40}}=               # a type, as in `api_key: str =`
+      | :[ ]\w{{1,20}}\[[^=\n]{{1,40}}\][ ]?=           # a type with arguments
       | ,?{_SPACE} {_QUOTE}? value {_QUOTE}? [ \t]*[:=]  # Kubernetes
       | [ ]\{{ [^{{}}]{{0,300}}? default [ \t]*=        # a Terraform variable
       | [ ] )
-    {_SPACE} (?:[\w.\[\]]{{1,30}}\()?
-    (?: [br]?{_QUOTE} ([^\s"'`\\(){{}}<>;|\[\]]{{12,}}+) {_QUOTE}
+    {_SPACE} (?: [\w.\[\]]{{0,30}}[({{] {_SPACE} )? {_DEFAULT}  # a call, or brackets
+    (?: [brf]?{_QUOTE} ([^\s"'`\\(){{}}<>;|\[\]]{{12,}}+ | [\w!@\#$%^&*()=+-]{{50,}}+) {_QUOTE}  # or Django's
+      | ([\w!@\#$%^&*+-]{{16,}}+) (?=\r?\n|\Z)
       | {_QUOTE}? ([\w+/-]{{16,}}+={{0,2}}) (?![(\[]|\.\w) )"""
 _KEY_KINDS = ("api", "access", "secret", "private", "auth", "app", "client", "master", "signing", "encryption")
-_NAMES = ("key", "secret", "token", "passw", "credential", "bearer", "basic")
+# The words that name a credential, each with a pattern for what must hold at its end.
+_NAMES = dict.fromkeys(("key", "secret", "token", "pwd", "credential"), "")
+_NAMES |= {"pass": "(?:w|phrase|(?<=[_-]pass)(?![a-z]))", "bearer": "(?![a-z])", "basic": "(?![a-z])"}
+_UTF16_MARKS = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
 _PIECE = re.compile(r"[\w-]{16,}", re.A)  # the unit in which masked values are remembered
 
 
@@ -94,6 +101,11 @@ class Found(NamedTuple):
     start: int
     end: int
     by_context: bool  # only its place makes it look like a secret, so in a model's example it is likely none
+
+
+class MaskedFile(NamedTuple):
+    content: bytes
+    digests: frozenset[str]  # of the credentials that it held
 
 
 class Secrets(Struct, frozen=True):
@@ -136,6 +148,14 @@ def redact(text: str, secrets: Secrets | None = None, spared: frozenset[str] = f
             parts += [text[position:start], MARK]
             position = end
     return without_known("".join([*parts, text[position:]]), secrets)
+
+
+def masked_file(content: bytes) -> MaskedFile | None:
+    """None if it holds no credential. Each byte of the rest stays, as these encodings map any bytes there and back."""
+    encoding = "latin-1" if len(content) % 2 else _UTF16_MARKS.get(content[:2], "latin-1")
+    if not find(text := content.decode(encoding, "surrogatepass")):
+        return None
+    return MaskedFile(redact(text, Secrets()).encode(encoding, "surrogatepass"), digests_in(text))
 
 
 def marks_added(before: str, after: str) -> int:
@@ -185,12 +205,18 @@ def _private_keys(text: str) -> Iterator[Found]:
 def _assigned_values(text: str) -> Iterator[Found]:
     lower = text.encode("latin-1", "replace").lower().decode("latin-1")  # unlike str.lower, it keeps each position
     for name in (name for name in _NAMES if name in lower):
-        for match in re.finditer(name + _ASSIGNMENT, lower, re.A | re.X):
-            start, end = match.span(1 if match[1] else 2)
-            before = lower[max(0, match.start() - 12) : match.start()].rstrip("_-.")
-            is_named = name != "key" or before.endswith(_KEY_KINDS) or text.endswith("_KEY", 0, match.start() + 3)
+        for match in re.finditer(name + _NAMES[name] + _ASSIGNMENT, lower, re.A | re.X):
+            start, end = match.span(match.lastindex or 0)
+            is_named = name != "key" or _names_a_secret_key(text[max(0, match.start() - 12) : match.start() + 1])
             if is_named and looks_random(text[start:end]):
                 yield Found(start, end, True)
+
+
+def _names_a_secret_key(up_to_k: str) -> bool:
+    """`apikey`, `stripeKey` and `tls.key` do. `key` alone, `monkey` and `publicKey` do not."""
+    before = up_to_k[:-1].lower().rstrip("_-.")
+    is_second_word = re.search(r"(?:[A-Za-z\d][_.-][Kk]|[A-Za-z\d]K)$", up_to_k)
+    return before.endswith(_KEY_KINDS) or bool(is_second_word and not before.endswith(("pub", "public")))
 
 
 def looks_random(value: str) -> bool:
@@ -203,6 +229,8 @@ def looks_random(value: str) -> bool:
         return False
     runs = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", value)
     longest = max(parts, key=len)
+    if len(longest) >= 16 and len(re.findall(r"\d+", longest)) >= 3:
+        return True
     has_few_vowels = len(longest) >= 20 and len(re.findall("[aeiou]", longest, re.I)) < len(longest) / 4
     return (len(runs) >= 4 and sum(map(len, runs)) < 3 * len(runs)) or (has_few_vowels and len(set(longest)) > 9)
 

@@ -109,10 +109,10 @@ def _mask(run: Run, folder: Path, paths: list[str], in_history: history.Pack) ->
         with open(file, "rb") as opened:
             is_large_binary = file.stat().st_size > MAX_FILE and b"\0" in opened.read(8000)
         content = b"" if is_large_binary else file.read_bytes()
-        if redact.find(text := content.decode("latin-1")):
-            file.write_bytes(history.masked(content))
+        if masked := redact.masked_file(content):
+            file.write_bytes(masked.content)
             found.add(path)
-            digests |= redact.digests_in(text)
+            digests |= masked.digests
     if found or digests:
         run.note_masked(frozenset(digests))
     return found

@@ -111,18 +111,13 @@ def _pack(git: Git, tip: str, needs: list[str], folder: Path) -> None:
     if left_out:
         pack.replaced = dict.fromkeys(left_out, _write_object(git, "blob", _LEFT_OUT))
     for name, kind, content in contents(git, sizes):
-        if redact.find(text := content.decode("latin-1")):
-            pack.replaced[name] = _write_object(git, kind, masked(content))
-            pack.digests |= redact.digests_in(text)
+        if found := redact.masked_file(content):
+            pack.replaced[name] = _write_object(git, kind, found.content)
+            pack.digests |= found.digests
     files.remove(folder)
     kept = [*(name for name in names if name not in pack.replaced), *set(pack.replaced.values())]
     git("pack-objects", "--window=0", "--compression=1", f"{files.private_dir(folder)}/pack", stdin=kept)
     files.write_json(folder / "pack.json", pack)
-
-
-def masked(content: bytes) -> bytes:
-    """Latin-1 maps each byte to a character and back, so all but the credentials stay as they are."""
-    return redact.redact(content.decode("latin-1"), redact.Secrets()).encode("latin-1")
 
 
 def _write_object(git: Git, kind: str, content: bytes) -> str:
