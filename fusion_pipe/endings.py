@@ -114,11 +114,13 @@ class LastLine(Struct, frozen=True):
         for value in self.values:
             if re.match(value.replace("-", "[- ]") + r"\b", said):
                 return value
-        return (
-            self.values[1] if re.match(rf"(?:i )?(?:{self.other_words_for_no})\b", said.partition(",")[0]) else MISSING
-        )
+        is_no = re.match(rf"(?:i )?(?:{self.other_words_for_no})\b", said.partition(",")[0])
+        return self.values[1] if is_no else MISSING
 
 
+_OTHER_WORDS_FOR_OBJECT = (
+    r"object(?:ion(?=\W*$))?|reject(?:ed)?|against|oppose|veto|no(?=\W*$| because)|(?:do |can ?)?not accept"
+)
 _NOT_EMPTY = r"(?!\s*(?:n/a|none|-)\W*$)"
 _CONDITIONS = (
     # The lines that the prompt asks of an objection.
@@ -131,7 +133,7 @@ _CONDITIONS = (
 VOTE = LastLine(
     "VOTE",
     ("accept", "object", "abstain"),
-    other_words_for_no=r"object(?:ion(?=\W*$))?|reject(?:ed)?|against|oppose|veto|no(?=\W*$| because)|(?:do |can ?)?not accept",
+    other_words_for_no=_OTHER_WORDS_FOR_OBJECT,
     condition="|".join(_CONDITIONS),
 )
 CHECK = LastLine("VERDICT", ("verified", "issues-found", "blocked"))

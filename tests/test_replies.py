@@ -132,6 +132,8 @@ NOTHING = '```json\n{"findings": [], "covered": ["a"]}\n```'
         (f'{{"Findings": [{CLAIM}], "findings": [], "covered": ["a"]}}', "reviewed", ["blocker"]),
         (f'{{"findings": {{"a.py": [{CLAIM}], "b.py": [{CLAIM}]}}}}', "reviewed", ["blocker", "blocker"]),
         (f"It sets {{retries: 3}}, and so {CLAIM} too.\n{NOTHING}", "reviewed", ["blocker"]),
+        (f'{{"findings": [{CLAIM}', MISSING, ["blocker"]),
+        ('{"findings": [{"severity": "nit", "claim": "An open ["},], "covered": ["a ["]}', "reviewed", ["minor"]),
         ('{"findings": [{"severity": "not blocking", "claim": "A name"}]}', "reviewed", ["minor"]),
         (f"```yaml\n- severity: blocker\n  claim: Lost\n```\n{NOTHING}", MISSING, []),
         (f"```yaml\nrules:\n- severity: high\n```\n{NOTHING}", "reviewed", []),

@@ -124,7 +124,7 @@ def load_yaml(content: bytes, path: Path) -> Any:
         return yaml.load(files.decode(content, path), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise FusionError(f"{path}{line}: {error.problem}. Fix the YAML, and put text in quotes.") from error
+        raise FusionError(f"{path}{line}: {error.problem}. Indent with spaces, and put text in quotes.") from error
     except yaml.YAMLError as error:
         raise FusionError(f"{path}: {error}") from error
     except RecursionError as error:

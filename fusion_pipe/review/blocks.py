@@ -157,8 +157,15 @@ def _parse(text: str, start: int) -> tuple[Any, int, bool]:
     except (ValueError, RecursionError):
         return None, end, False
     with_severity = sum(isinstance(item, dict) and "severity" in _lower_keys(item) for item in _findings_in(value))
-    is_closed = chunk.endswith("]" if chunk.startswith("[") else "}")
-    return value, end, is_closed and any(_blocks_in(value)) and with_severity >= len(_SEVERITY_KEY.findall(chunk))
+    has_all = any(_blocks_in(value)) and with_severity >= len(_SEVERITY_KEY.findall(chunk))
+    return value, end, has_all and _is_closed(chunk)
+
+
+def _is_closed(chunk: str) -> bool:
+    """A block that was cut off may end with the brace of a finding, inside a list that is still open."""
+    outside_strings = re.sub(r'"(?:[^"\\\n]|\\.)*+"', "", chunk)
+    is_in_list = outside_strings.rfind("[") > outside_strings.rfind("]")
+    return chunk.endswith("]" if chunk.startswith("[") else "}") and not is_in_list
 
 
 def _one_object(pairs: list[tuple[str, Any]]) -> Json:

@@ -146,6 +146,8 @@ def _is_binary(content: bytes) -> bool:
     """Not text in any encoding. A source file can hold a stray NUL, but not control bytes all through."""
     if content.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" not in content:
         return False
+    if min(content[0::2].count(0), content[1::2].count(0)) == 0 and content.count(0) > len(content) / 4:
+        return False  # UTF-16 with no mark
     try:
         content.decode()
     except UnicodeDecodeError:

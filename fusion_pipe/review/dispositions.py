@@ -19,6 +19,8 @@ from fusion_pipe.util.text import one_line, plain
 
 NAME = "dispositions.yaml"
 CHOICES = ("accepted", "rejected", "resolved", "waived", "deadlock")
+_BLANK = ("", "null", "~")
+_NO_WAIVER = ("no", "false", "none", "n/a", "-")
 _CUT_SHORT = re.compile(r"""(?im)^[ \t]*(reason|waiver):[ \t]+[^\s"'|>#].*[ \t]#.*""")
 _HEADER = """\
 # Answer each finding with a disposition and a reason, in quotes.
@@ -116,17 +118,21 @@ def _read(run: Run, path: Path, names: list[str]) -> dict[str, Answer]:
     for name, entry in entries.items():
         if not (spelled := known.get(name) or known.get(name.lower())):
             raise unknown(f"finding in {path}", name, names)
+        if spelled in answers:
+            raise FusionError(f"{path} answers {spelled} twice. Keep one answer.")
         answers[spelled] = _answer(run, entry or {}, f"{name} in {path}")
     return answers
 
 
 def _answer(run: Run, entry: Json, where: str) -> Answer:
-    given = {key.lower(): value for key, value in entry.items() if value not in ("", "null", "~")}
+    given = {key.lower(): value for key, value in entry.items() if str(value).lower() not in _BLANK}
     for key in given.keys() - {*Answer.__struct_fields__}:
         raise unknown(f"key of {where}", key, Answer.__struct_fields__)
     if not all(isinstance(value, str) for value in given.values()):
         raise FusionError(f"put the reason of {where} in quotes.")
     answer = Answer(**{key: run.without_secrets(plain(value)).strip() or None for key, value in given.items()})
+    if (answer.waiver or "").lower().rstrip(".") in _NO_WAIVER:
+        answer.waiver = None
     if answer.disposition:
         answer.disposition = answer.disposition.lower().rstrip(".")
         if answer.disposition not in CHOICES:
