@@ -126,6 +126,18 @@ def test_a_failed_judge_is_an_error_that_holds_the_answers_and_is_not_retried(mo
     assert len(models.requests) == 3
 
 
+def test_a_repeat_after_a_failed_judge_calls_only_the_judge(models, url):
+    models.steps["chief"] = {"error": "auth"}
+    with pytest.raises(openai.InternalServerError):
+        chat(url)
+    models.steps = {}
+
+    other, repeat, fresh = chat(url, temperature=0), chat(url), chat(url)
+
+    assert [completion.fusion["totals"]["calls"] for completion in (other, repeat, fresh)] == [3, 1, 3]
+    assert "were not called again" in repeat.fusion["notes"][0] and "Said eno." in models.requests[6].text
+
+
 def test_a_judge_that_breaks_off_ends_the_stream_in_an_error(models, url):
     models.steps["chief"] = {"text": "Half of an answer ", "truncated": True}
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path
 
 import anyio
@@ -27,12 +27,17 @@ from fusion_pipe.workspace import copies
 
 MAX_PROGRAMS = 16  # at once in one pool; further calls wait
 
+Answered = dict[str, Reply]  # by member, the answers to one question
+
 
 class MemoryStore:
     """A `rounds.CallStore` for one question, whose budget counts from here."""
 
-    def __init__(self, config: Config, pool: Pool, frozen: tuple[Run, Path] | None = None) -> None:
+    def __init__(
+        self, config: Config, pool: Pool, frozen: tuple[Run, Path] | None = None, answered: Answered | None = None
+    ) -> None:
         self.config, self.pool, self.frozen = config, pool, frozen
+        self._answered = {} if answered is None else answered
         self.seed = int.from_bytes(os.urandom(4))
         self._spending = Spending(config.budget, [], [[time.time()]])
         self._running: dict[Seat, int] = {}  # the place of its call in the spending
@@ -41,7 +46,7 @@ class MemoryStore:
         self._spending.require([seat.participant.name for seat in round_.seats if not self.lookup(round_, seat)])
 
     def lookup(self, round_: Round, seat: Seat) -> Reply | None:
-        return None
+        return self._answered.get(seat.participant.name) if round_.role.name == "answer" else None
 
     def spending(self) -> Spending:
         return self._spending
@@ -63,6 +68,8 @@ class MemoryStore:
     async def finished(self, round_: Round, seat: Seat, reply: Reply) -> None:
         if (place := self._running.pop(seat, None)) is not None:
             self._spending.calls[place] = (reply.stand_in or seat.participant.name, reply)
+        if round_.role.name == "answer" and not reply.reason:
+            self._answered[seat.participant.name] = reply
 
     @contextmanager
     def _placed(self, call: Call) -> Iterator[Call]:
@@ -88,16 +95,16 @@ async def fuse(
     cached: bool = False,
     on_text: Callable[[str], object] | None = None,
     on_member: Callable[[Answer], object] | None = None,
+    answered: Answered | None = None,
 ) -> Fusion:
+    """Members who are in `answered` are not called, and each new answer is added to it."""
     entry = await anyio.to_thread.run_sync(cache.entry, question, panel, repo) if cached else None
     if entry and (known := cache.load(entry)):
         return known
     fusing.admit(question, panel, config)
-    if repo:
-        async with in_thread(_frozen(repo, config)) as frozen:
-            fusion = await fusing.fuse(question, panel, MemoryStore(config, pool, frozen), True, on_text, on_member)
-    else:
-        fusion = await fusing.fuse(question, panel, MemoryStore(config, pool), False, on_text, on_member)
+    async with in_thread(_frozen(repo, config)) if repo else nullcontext() as frozen:
+        store = MemoryStore(config, pool, frozen, answered)
+        fusion = await fusing.fuse(question, panel, store, bool(repo), on_text, on_member)
     if entry:
         cache.store(entry, fusion)
     return fusion

@@ -68,10 +68,10 @@ def _add_fusing(app: FastAPI, catalog: Catalog, fuser: Fuser, jobs: Jobs, ignore
         completion = Completion(question, chosen, notes, has_functions=bool(request.functions))
 
         async def whole(emit: Emit) -> None:
-            emit(completion.whole(await fuser.fuse(question, chosen)))
+            emit(completion.whole(await fuser.complete(question, chosen)))
 
         async def streamed(emit: Emit) -> None:
-            fusion = await fuser.fuse(question, chosen, lambda text: emit(completion.piece(text)))
+            fusion = await fuser.complete(question, chosen, lambda text: emit(completion.piece(text)))
             for chunk in completion.ending(fusion, bool((request.stream_options or {}).get("include_usage"))):
                 emit(chunk)
 

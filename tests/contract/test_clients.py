@@ -57,6 +57,7 @@ def test_opencode_sends_nothing_that_a_panel_of_programs_refuses(world, url):
     assert [part["text"].strip() for part in opencode(world, url, "cli") if part["type"] == "text"] == ["It greets."]
 
 
+@pytest.mark.slow
 def test_opencode_does_not_buy_the_members_again_when_the_judge_fails(world, url):
     world.script("cat", "sys.exit('You exceeded your current quota')")
 
