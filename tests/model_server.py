@@ -89,21 +89,32 @@ def messages_events(step, model, n):
 
 
 def responses_events(step, model, n):
-    response = {"id": f"resp_{n}", "model": model}
-    yield {"type": "response.created", "response": response}
+    for number, event in enumerate(unnumbered_responses_events(step, model, n)):
+        yield event | {"sequence_number": number}
+
+
+def unnumbered_responses_events(step, model, n):
+    response = {"id": f"resp_{n}", "object": "response", "model": model, "created_at": 0, "output": []}
+    yield {"type": "response.created", "response": response | {"status": "in_progress"}}
     items = []
     if step.get("text"):
-        content = [{"type": "output_text", "text": step["text"]}]
-        items.append({"type": "message", "id": f"msg_{n}", "role": "assistant", "content": content})
+        content = [{"type": "output_text", "text": step["text"], "annotations": []}]
+        message = {"type": "message", "id": f"msg_{n}", "role": "assistant", "status": "completed"}
+        items.append(message | {"content": content})
+        yield {"type": "response.output_item.added", "output_index": 0, "item": message | {"content": []}}
+        place = {"item_id": message["id"], "output_index": 0, "content_index": 0}
+        yield {"type": "response.output_text.delta", "delta": step["text"]} | place
     if "tool" in step:
         name, code = step["tool"]
         items.append({"type": "custom_tool_call", "call_id": f"call_{n}", "name": name, "input": code})
     for index, item in enumerate(items):
         yield {"type": "response.output_item.done", "output_index": index, "item": item}
-    response["usage"] = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
+    details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+    response["usage"] = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120} | details
     if step.get("truncated"):
         response["incomplete_details"] = {"reason": "max_output_tokens"}
-    yield {"type": "response.incomplete" if step.get("truncated") else "response.completed", "response": response}
+    status = "incomplete" if step.get("truncated") else "completed"
+    yield {"type": f"response.{status}", "response": response | {"status": status, "output": items}}
 
 
 def chat_events(step, model, n):
@@ -154,8 +165,11 @@ class Handler(BaseHTTPRequestHandler):
         self.begin(404 if page is None else 200, "application/json", {})
         self.wfile.write(json.dumps(page or {}).encode())
 
+    def read_body(self):
+        return self.rfile.read(int(self.headers.get("content-length", 0)))
+
     def do_POST(self):
-        raw = self.rfile.read(int(self.headers.get("content-length", 0)))
+        raw = self.read_body()
         *_, before, api = re.split("[/:]", self.path.split("?")[0])
         if api not in PROTOCOLS:
             return self.do_GET()
@@ -175,6 +189,7 @@ class Handler(BaseHTTPRequestHandler):
         for event in PROTOCOLS[api](step, step.get("model", request.body["model"]), n):
             if "pieces" in step and json.dumps(step["text"]) in json.dumps(event):
                 self.server.go.wait(60)
+            event = {"response": event} if before == "v1internal" else event  # as Google serves a Google login
             name = f"event: {event['type']}\n" if "type" in event else ""
             self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
             if "cut" in step:

@@ -151,6 +151,33 @@ def test_exit_0_is_not_enough(world, name, events, reason):
     assert (world.stage / "starts").read_text() == "\n"
 
 
+def limit(**facts):
+    return {"type": "rate_limit_event", "rate_limit_info": facts}
+
+
+def said(model, *parts, **facts):
+    return {"type": "assistant", "message": {"model": model, "content": parts}} | facts
+
+
+THOUGHT = said("claude-opus-5", {"type": "thinking", "thinking": "", "signature": "x"}, parent_tool_use_id=None)
+OVERLOADED = RESULT | {"is_error": True, "result": "API Error: 529 Overloaded"}
+
+
+@pytest.mark.parametrize(
+    ("events", "reason"),
+    [
+        ([THOUGHT, limit(status="allowed", overageStatus="rejected", resetsAt=9e9), RESULT], None),
+        ([limit(status="rejected", rateLimitType="five_hour", isUsingOverage=True), OVERLOADED], "server"),
+        ([limit(status="rejected", rateLimitType="seven_day", resetsAt=9e9), OVERLOADED], "quota"),
+    ],
+)
+def test_the_events_that_claude_prints_on_a_subscription(world, events, reason):
+    fake_cli(world, "claude", events)
+    world.fan("claude", code=int(bool(reason)))
+
+    assert world.status()["participants"]["claude"].get("reason") == reason
+
+
 def test_opencode_without_our_agent_is_stopped(world):
     world.program("opencode", "echo 'agent not found. Falling back to default agent' >&2; sleep 600")
     world.fan("deepseek", code=1)

@@ -4,11 +4,13 @@ import json
 import os
 import resource
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.world import PIPE, until, write
+from tests.world import PIPE, ROOT, until, write
 
 STUBBORN = """
     import signal, subprocess
@@ -89,6 +91,23 @@ def test_every_descendant_goes_with_its_call(world, ending):
     world.fan("ann", "--timeout", 60 if ending == "answer()" else 5, code=int(ending != "answer()"))
 
     assert (world.stage / "stubborn").exists()
+    assert world.processes() == []
+
+
+def test_on_macos_a_keeper_finds_an_orphan_whose_environment_is_hidden(world):
+    """The keeper's way for macOS, taken on any system."""
+    keeper = str(ROOT / "fusion_pipe/providers/keeper.py")
+    as_on_macos = f"import psutil, runpy, sys; sys.platform = 'darwin'; runpy.run_path({keeper!r}, run_name='__main__')"
+    write(world.stage / "stdin", "")
+    orphan = f"env -u FUSION_PARTICIPANT sh -c 'touch {world.stage}/orphan; sleep 600' &"
+    program = ["sh", "-c", f"{orphan} until [ -e {world.stage}/orphan ]; do sleep 0.1; done"]
+    argv, env = (
+        [sys.executable, "-c", as_on_macos, "", world.stage, "", *program],
+        world.env | {"FUSION_PARTICIPANT": "1"},
+    )
+    with subprocess.Popen(argv, env=env, stdin=subprocess.PIPE, start_new_session=True) as process:
+        assert process.wait() == 0
+
     assert world.processes() == []
 
 

@@ -1,9 +1,12 @@
-"""`panels`, `doctor`, and the CLI that could not be run."""
+"""`panels`, `doctor`, who is seated by default, and the CLI that could not be run."""
 
 import json
+import subprocess
+import time
+from datetime import datetime
 
 from tests.test_budget import priced_claude
-from tests.world import write
+from tests.world import ROOT, write
 
 
 def panels(world):
@@ -87,6 +90,79 @@ def test_doctor_live_tests_everyone_at_once(world):
     assert [found[name, "live"][0] for name in ("ann", "bob", "gemini")] == ["ok", "ok", "fail"]
     assert found["gemini", "live"][1].startswith("ineligible")
     assert world.called() == ["ann", "bob"]
+
+
+def seated(world, *args):
+    world.fan(*args, task=f"Task {len(world.calls())}", code=None)
+    return list(world.status()["roster"])
+
+
+def test_a_spent_quota_is_left_out_of_later_runs_until_it_answers_by_name(world):
+    world.configure(roster=["ann", "bob"])
+    world.env["TZ"] = "UTC"
+    world.script("bob", "sys.exit('You have hit your usage limit. Try again in 3 hours.')")
+
+    assert seated(world) == ["ann", "bob"]
+    assert seated(world) == ["ann", "ann#2"]
+    back = checks(world)["bob", "roster"][1].removeprefix("its quota is spent, probably until ")
+    assert round((datetime.fromisoformat(back + "Z").timestamp() - time.time()) / 3600) == 3
+    world.script("bob")
+    assert seated(world, "bob") == ["bob"]
+    assert seated(world) == ["ann", "bob"]
+
+
+def test_a_lockout_ends_by_itself_and_a_throttle_starts_none(world):
+    world.configure(roster=["ann", "bob"])
+    world.script("ann", "sys.exit('Quota exceeded for requests per minute')")
+    world.script("bob", "sys.exit('Quota exceeded')")
+    seated(world)
+    [stored] = world.home.glob(".local/state/fusion-pipe/lockouts/*")
+
+    for content in ('{"reason": "quota", "until": 1}', "damaged"):
+        write(stored, content)
+        assert seated(world) == ["ann", "bob"]
+
+
+def test_a_lone_member_is_seated_twice_unless_that_was_asked_for(world):
+    world.configure(roster=["ann"])
+    assert seated(world) == ["ann", "ann#2"]
+    assert seated(world, "ann") == ["ann"]
+    world.configure(roster=[], panel="solo", panels={"solo": {"members": ["ann"]}})
+    assert seated(world) == ["ann"]
+
+
+def test_a_cli_that_cannot_answer_is_not_seated_and_stops_no_other(world):
+    world.program("claude", "exit 0")
+    write(world.home / ".codex/config.toml", 'model_provider = "m"\n[model_providers.m]\nenv_key = "UNSET_KEY"\n')
+    write(world.home / ".gemini/settings.json", "{broken")
+    write(world.home / ".grok/auth.json", "{}")
+
+    assert seated(world) == ["claude", "claude#2"]
+    found = checks(world, code=1)
+    assert [found[cli, "login"][1][:11] for cli in ("codex", "gemini", "grok")] == [
+        "not logged ",
+        "cannot read",
+        "not logged ",
+    ]
+
+
+def test_completion_needs_none_of_the_builtins_that_came_with_bash_4(world):
+    script = write(world.top / "completion", world.pipe("completion", "bash").stdout)
+    typed = "COMP_WORDS=(fusion-pipe fan --ro); COMP_CWORD=2; _shtab_fusion_pipe; echo ${COMPREPLY[*]}"
+    shell = f"BASH_COMPAT=3.2; enable -n compopt mapfile readarray; source {script}; {typed}"
+    ran = subprocess.run(["bash", "-c", shell], capture_output=True, text=True)
+
+    assert (ran.stdout, ran.stderr) == ("--role\n", "")
+
+
+def test_the_venv_script_passes_over_a_python3_that_is_too_old(world):
+    script = write(world.top / "clone/scripts/venv", (ROOT / "scripts/venv").read_text())
+    for name in ("python3", "python3.14", "python3.13"):
+        world.program(name, "exit 1")
+    world.program("python3.12", '[ "$1" = -c ] || { echo "3.12 makes the $2"; exit 7; }')
+    ran = subprocess.run(["bash", script], env=world.env, capture_output=True, text=True)
+
+    assert (ran.returncode, ran.stdout) == (7, "3.12 makes the venv\n")
 
 
 def test_agy_is_never_picked_and_works_in_a_copy_of_its_own(world):

@@ -12,7 +12,7 @@ from fusion_pipe.commands import add_repo, add_timeout, install, repo_of
 from fusion_pipe.config import Config, roster
 from fusion_pipe.errors import DONE, FAILED, WRITE_LEAK, FusionError
 from fusion_pipe.model import Participant
-from fusion_pipe.providers import PROVIDERS, Cli, common, provider
+from fusion_pipe.providers import PROVIDERS, Cli, common, lockouts, provider
 from fusion_pipe.review import suites
 from fusion_pipe.sandbox import tests as sandbox
 from fusion_pipe.util.redact import redact
@@ -138,7 +138,7 @@ def _review_rows(settings: Config, repo: Path) -> list[Row]:
 def _roster_rows(settings: Config, panel: str | None) -> tuple[list[Row], list[Participant]]:
     """And the members that are worth a real call."""
     try:
-        members = roster.choose([], panel, settings)
+        members = roster.choose([], panel, settings) if panel else roster.usual(settings)
     except FusionError as error:
         if error.reason != "auth":
             return [Row("roster", "usable", "fail", str(error))], []
@@ -150,7 +150,15 @@ def _roster_rows(settings: Config, panel: str | None) -> tuple[list[Row], list[P
             has_backup = member.backup and not selftest.why_unusable(member.backup, settings)
             rows.append(Row(member.name, "roster", "warn" if has_backup else "fail", problem))
             continue
-        rows.append(Row(member.name, "roster", "ok", f"family {member.family}"))
+        rows.append(_seat_row(member))
         if "#" not in member.name:  # a second sample would prove nothing more
             ready.append(member)
     return rows, ready
+
+
+def _seat_row(member: Participant) -> Row:
+    if lockout := lockouts.current(member):
+        return Row(
+            member.name, "roster", "warn", str(lockout), f"if it works again, fusion-pipe selftest {member.name}"
+        )
+    return Row(member.name, "roster", "ok", f"family {member.family}")

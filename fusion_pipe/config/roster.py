@@ -11,7 +11,7 @@ from fusion_pipe.config import Config, overlaid
 from fusion_pipe.config.schema import PanelMember, ParticipantSettings
 from fusion_pipe.errors import FusionError, unknown
 from fusion_pipe.model import HOST, Options, Participant
-from fusion_pipe.providers import CONFIGURED, PROVIDERS, names, provider
+from fusion_pipe.providers import CONFIGURED, PROVIDERS, lockouts, names, provider
 from fusion_pipe.run.status import Member
 from fusion_pipe.util.text import listed, note
 
@@ -106,13 +106,38 @@ def _command(name: str, own: ParticipantSettings, model: str | None, effort: str
 
 def choose(named: list[str], panel: str | None, config: Config) -> list[Participant]:
     """The arguments, else the panel, else FUSION_ROSTER, else the configuration, else the CLIs found logged in."""
-    usual = _members(os.environ.get("FUSION_ROSTER", "").replace(",", " ").split() or config.roster)
-    usual = usual or _panel(config.panel, config)
-    of_panel = _panel(panel, config)
-    chosen = _members(named) or of_panel or usual or _members(_detect())
-    if usual and sorted(member.name for member in chosen) != sorted(member.name for member in usual):
-        note(f"This roster differs from the configured one ({listed(member.name for member in usual)}).")
+    configured, of_panel = _configured(config), _panel(panel, config)
+    if not (chosen := _members(named) or of_panel):
+        able = _without_lockouts(usual(config))
+        is_panel_of_one = len(configured) == 1 and not _listed_roster(config)
+        return able if is_panel_of_one else sampled(able, 2)  # so that a lone member's work can still be checked
+    if configured and sorted(member.name for member in chosen) != sorted(member.name for member in configured):
+        note(f"This roster differs from the configured one ({listed(member.name for member in configured)}).")
     return seated(chosen, config)
+
+
+def usual(config: Config) -> list[Participant]:
+    """Who would sit if nobody is named and nobody is locked out."""
+    return seated(_configured(config) or _members(_detect()), config)
+
+
+def _configured(config: Config) -> list[PanelMember]:
+    return _members(_listed_roster(config)) or _panel(config.panel, config)
+
+
+def _listed_roster(config: Config) -> list[str]:
+    return os.environ.get("FUSION_ROSTER", "").replace(",", " ").split() or config.roster
+
+
+def _without_lockouts(members: list[Participant]) -> list[Participant]:
+    """A member with a backup keeps its seat."""
+    reasons = {member.name: lockouts.current(member) for member in members if not member.backup}
+    said = [f"{name} is not seated: {why}. Name it to call it anyway." for name, why in reasons.items() if why]
+    if not (able := [member for member in members if not reasons.get(member.name)]):
+        raise FusionError(" ".join(said), reason="quota")
+    for line in said:
+        note(line)
+    return able
 
 
 def panel_name(named: list[str], panel: str | None, config: Config) -> str | None:
@@ -177,12 +202,16 @@ def _detect() -> list[str]:
         raise FusionError(
             "no model CLI is logged in. See `fusion-pipe doctor`, or name the participants.", reason="auth"
         )
-    return found * 2 if len(found) == 1 else found
+    return found
 
 
 def _default_seat(kind: str) -> str | None:
     """A CLI that could read the home folder on this machine sits only where the user names it."""
     cli = provider(kind).cli
-    if not (cli and shutil.which(cli.program) and cli.account()) or provider(kind).why_unconfined():
+    try:
+        if not (cli and shutil.which(cli.program) and cli.account()) or provider(kind).why_unconfined():
+            return None
+        return cli.seat() if cli.seat else kind
+    except FusionError as error:
+        note(f"{kind} is not seated: {error}")
         return None
-    return cli.seat() if cli.seat else kind

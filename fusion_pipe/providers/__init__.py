@@ -99,6 +99,7 @@ class Provider(Struct, frozen=True):
     family: str | None = None  # of the model that answers when none is named; None if one must be named
     default_model: Callable[[], str | None] = _unknown  # what the user's own settings choose
     quota: Callable[[Participant], str | None] = _unknown  # the account that it draws on, if not the kind's only one
+    expiring_login: Callable[[Participant], Path | None] = _unknown  # its login's file, if a call will now renew that
 
     chats: bool = False  # it takes a call's `chat`, with turns and tools, in place of the prompt
     efforts: tuple[str, ...] = ()

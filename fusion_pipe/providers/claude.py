@@ -5,13 +5,14 @@ import os
 import re
 import shutil
 import sys
+import time
 from functools import cache
 from pathlib import Path
 
 from fusion_pipe import sandbox
 from fusion_pipe.model import Call, Participant, Reply, Tokens
-from fusion_pipe.providers import Cli, Launch, Output, Provider, common
-from fusion_pipe.providers.failures import classify
+from fusion_pipe.providers import Cli, Launch, Output, Provider, common, names
+from fusion_pipe.providers.failures import LONGEST_WAIT, classify
 from fusion_pipe.sandbox import agents
 from fusion_pipe.util import files
 from fusion_pipe.util.files import Json
@@ -22,15 +23,27 @@ from fusion_pipe.util.text import note
 _HELPERS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh")
 _CARRIED = ("effortLevel", "alwaysThinkingEnabled", "modelOverrides", "forceLoginMethod", "forceLoginOrgUUID")
 _ERRORS = {"authentication_failed": "auth", "billing_error": "quota", "max_output_tokens": "truncated"}
+_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
+_BEATS_A_LOGIN = re.compile(rf"ANTHROPIC_(API_KEY|AUTH_TOKEN)|{_TOKEN}|CLAUDE_CODE_USE_(BEDROCK|VERTEX|FOUNDRY)")
+
+
+def _home() -> Path:
+    return files.user_dir("CLAUDE_CONFIG_DIR", ".claude")
 
 
 @cache
 def _settings() -> Json:
-    return common.settings(files.user_dir("CLAUDE_CONFIG_DIR", ".claude") / "settings.json", json.loads)
+    return common.settings(_home() / "settings.json", json.loads)
+
+
+def _token_file() -> Path:
+    return files.user_dir("XDG_CONFIG_HOME", ".config") / "fusion/claude-token"
 
 
 def _user_env() -> dict[str, str]:
-    own = {name: value for name, value in os.environ.items() if re.match("ANTHROPIC_|CLAUDE_CODE_OAUTH_TOKEN$", name)}
+    own = {name: value for name, value in os.environ.items() if name.startswith("ANTHROPIC_") or name == _TOKEN}
+    if _TOKEN not in own and _token_file().is_file():
+        own[_TOKEN] = files.decode(files.read_input(_token_file()), _token_file()).strip()
     return own | {name: str(value) for name, value in (_settings().get("env") or {}).items()}
 
 
@@ -40,7 +53,10 @@ def _default_model() -> str | None:
 
 
 def _account() -> str | None:
+    if _user_env().get(_TOKEN) and "ANTHROPIC_API_KEY" not in _user_env():
+        return "the subscription of your token"
     if (said := common.ask("claude", "auth", "status")) is None:
+        _warn_of_a_hidden_token()
         return None
     if "ANTHROPIC_API_KEY" in _user_env():
         return "the key in ANTHROPIC_API_KEY, which beats a subscription"
@@ -48,6 +64,22 @@ def _account() -> str | None:
     if "subscriptionType" in facts:
         return f"your {facts['subscriptionType']} subscription"
     return str(facts.get("authMethod", "your login"))
+
+
+@cache
+def _warn_of_a_hidden_token() -> None:
+    if "CLAUDECODE" in os.environ and _TOKEN not in _user_env():
+        note(
+            f"claude: Claude Code hides {_TOKEN} from the commands that it runs. If that token is how you log in, "
+            f"save it in {_token_file()}."
+        )
+
+
+def _expiring_login(participant: Participant) -> Path | None:
+    variables = os.environ | _user_env()
+    if _settings().get("apiKeyHelper") or any(_BEATS_A_LOGIN.fullmatch(name) and variables[name] for name in variables):
+        return None
+    return common.if_expiring(_home() / ".credentials.json", lambda login: login["claudeAiOauth"]["expiresAt"] / 1000)
 
 
 def _sandbox_problem() -> str | None:
@@ -63,7 +95,7 @@ def _why_unavailable(call: Call) -> Reply | None:
 
 @cache
 def _warn_of_billing() -> None:
-    login = files.user_dir("CLAUDE_CONFIG_DIR", ".claude") / ".credentials.json"
+    login = _home() / ".credentials.json"
     if os.environ.get("ANTHROPIC_API_KEY") and (login.exists() or sys.platform == "darwin"):
         note("claude: ANTHROPIC_API_KEY is set, so that key is billed, not a subscription. Unset it to use your login.")
 
@@ -108,6 +140,8 @@ def _read_only_flags(call: Call) -> list[str]:
         flags += ["--allowedTools", "WebSearch"]
     if call.stream:
         flags.append("--include-partial-messages")
+    for folder in agents.dependencies(call):
+        flags += ["--add-dir", str(folder)]
     return ["--tools", ",".join(tools), *flags]
 
 
@@ -132,11 +166,20 @@ def _spike_settings(call: Call, env: dict[str, str]) -> Json:
     }
 
 
+def _read_own(output: Output, participant: Participant) -> Reply | None:
+    reply = read(output, participant)
+    if reply and reply.reason == "auth":
+        _warn_of_a_hidden_token()
+    return reply
+
+
 def read(output: Output, participant: Participant) -> Reply | None:
     reply, has_spoken, is_continued = Reply(), False, False
     for event in output.events("system", "user", "assistant", "result"):
         kind = event.get("subtype") if event["type"] == "system" else event["type"]
         if kind == "api_retry" and (reason := _hopeless(event, has_spoken)):
+            wait = event.get("retry_delay_ms", 0) / 1000
+            reply.retry_after = wait if wait > LONGEST_WAIT and reason == "quota" else None
             return reply.failed(reason, f"{event.get('error_status') or 'no reply'}: {event.get('error')}")
         if kind == "model_fallback":
             return reply.failed("model_fallback", f"{event['original_model']} -> {event['fallback_model']}")
@@ -178,14 +221,15 @@ def _hopeless(retry: Json, has_spoken: bool) -> str | None:
         return "auth"
     if retry.get("error_status") is None and retry.get("attempt", 0) >= 3 and not has_spoken:
         return "connection"
-    return "quota" if retry.get("error") == "billing_error" or retry.get("retry_delay_ms", 0) > 120_000 else None
+    is_spent = retry.get("error") == "billing_error" or retry.get("retry_delay_ms", 0) / 1000 > LONGEST_WAIT
+    return "quota" if is_spent else None
 
 
 def _finish(reply: Reply, result: Json, output: Output, is_continued: bool, participant: Participant) -> Reply:
     said = result.get("result") or " ".join(result.get("errors") or [])
     _add_usage(reply, result)
     if result.get("is_error") or result.get("subtype", "success") != "success":
-        return reply.failed(_reported_reason(output) or classify(said), said)
+        return _failed(reply, said, output)
     reply.text = reply.text if is_continued else said
     if result.get("num_turns") == 0:
         return reply.failed("swallowed_prompt", said)
@@ -194,7 +238,7 @@ def _finish(reply: Reply, result: Json, output: Output, is_continued: bool, part
     if result.get("stop_reason") == "refusal":
         return reply.failed("failed", "the model refused")
     asked = _resolved_alias(participant.model, output)
-    return reply if "arn:" in (asked or "") else common.check_model(reply, participant, asked)
+    return names.check_model(reply, participant, asked)
 
 
 def _add_usage(reply: Reply, result: Json) -> None:
@@ -205,11 +249,16 @@ def _add_usage(reply: Reply, result: Json) -> None:
     reply.cost = result.get("total_cost_usd") or None  # 0 stands for a price that it does not know
 
 
-def _reported_reason(output: Output) -> str | None:
-    if any(event["rate_limit_info"].get("status") == "rejected" for event in output.events("rate_limit_event")):
-        return "quota"
+def _failed(reply: Reply, said: str, output: Output) -> Reply:
+    limits = [event["rate_limit_info"] for event in output.events("rate_limit_event")]
+    limit = limits[-1] if limits else {}
+    # A plan's limit names its window and its end. A throttle is "rejected" too, and names neither.
+    is_spent = limit.get("status") == "rejected" and limit.keys() & {"rateLimitType", "resetsAt"}
+    if is_spent and not limit.get("isUsingOverage"):
+        reply.retry_after = limit["resetsAt"] - time.time() if limit.get("resetsAt") else None
+        return reply.failed("quota", said)
     reasons = [_ERRORS[event["error"]] for event in output.events("assistant") if event.get("error") in _ERRORS]
-    return reasons[-1] if reasons else None
+    return reply.failed(reasons[-1] if reasons else classify(said), said)
 
 
 def _resolved_alias(model: str | None, output: Output) -> str | None:
@@ -222,7 +271,7 @@ def _resolved_alias(model: str | None, output: Output) -> str | None:
 
 PROVIDER = Provider(
     _launch,
-    read,
+    _read_own,
     _so_far,
     cli=Cli(
         "claude", "2.1.358", "npm install -g @anthropic-ai/claude-code", "claude auth login", _account, _sandbox_problem
@@ -230,6 +279,7 @@ PROVIDER = Provider(
     why_unavailable=_why_unavailable,
     family="anthropic",
     default_model=_default_model,
+    expiring_login=_expiring_login,
     efforts=("low", "medium", "high", "xhigh", "max"),
     options=("max_tokens", "web_search"),
     spikes=True,

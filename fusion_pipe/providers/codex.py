@@ -1,14 +1,18 @@
 """Codex."""
 
+import base64
 import json
 import os
 import re
+import time
 import tomllib
+from datetime import datetime
 from functools import cache
+from pathlib import Path
 
 from fusion_pipe.model import Call, Participant, Reply, Tokens
 from fusion_pipe.providers import EFFORTS, Cli, Launch, Output, Provider, common, names
-from fusion_pipe.providers.failures import classify
+from fusion_pipe.providers.failures import LONGEST_WAIT, classify
 from fusion_pipe.sandbox import agents
 from fusion_pipe.util import files
 from fusion_pipe.util.files import Json
@@ -26,6 +30,7 @@ _CARRIED = (
     "forced_login_method",
     "forced_chatgpt_workspace_id",
 )
+_CARRIED_FEATURES = ("secret_auth_storage", "respect_system_proxy", "system_proxy_fallback")
 _LOCKED_DOWN = {
     "approval_policy": "never",
     "default_permissions": "fusion",  # adding `-s read-only` would silently drop the profile's denies
@@ -39,11 +44,17 @@ _LOCKED_DOWN = {
 _DISABLED = ("plugins", "apps", "hooks", "unbounded_connection_retries")
 _FILE_TOOLS = ("shell_tool", "view_image")
 _REROUTE = re.compile(r"model rerouted: (\S+) -> (\S+)")
+_RESET = re.compile(r"[Tt]ry again at (?:(\w{3} \d+)\w\w(, \d{4}) )?(\d+:\d\d [AP]M)")
+_RENEWED_AFTER = 8 * 86_400  # seconds, for a token that does not tell when it expires
+
+
+def _home() -> Path:
+    return files.user_dir("CODEX_HOME", ".codex")
 
 
 @cache
 def _settings() -> Json:
-    user = common.settings(files.user_dir("CODEX_HOME", ".codex") / "config.toml", tomllib.loads)
+    user = common.settings(_home() / "config.toml", tomllib.loads)
     return {**user, **user.get("profiles", {}).get(user.get("profile"), {})}
 
 
@@ -51,13 +62,36 @@ def _default_model() -> str | None:
     return _settings().get("model")
 
 
+def _own_provider() -> Json:
+    """The entry of the provider that the user has defined and chosen, if any."""
+    entry: Json = _settings().get("model_providers", {}).get(_settings().get("model_provider"), {})
+    return entry
+
+
 def _account() -> str | None:
+    if (key := _own_provider().get("env_key")) and not os.environ.get(key):
+        return None
     if (chosen := _settings().get("model_provider", "openai")) != "openai":
         return f"your provider '{chosen}'"
     if os.environ.get("CODEX_API_KEY"):
         return "the key in CODEX_API_KEY, which beats a subscription"
     said = common.ask("codex", "login", "status")
     return None if said is None else "your ChatGPT subscription" if "ChatGPT" in said else "your stored API key"
+
+
+def _expiring_login(participant: Participant) -> Path | None:
+    is_openai = _settings().get("model_provider", "openai") == "openai" or _own_provider().get("requires_openai_auth")
+    if not is_openai or os.environ.get("CODEX_API_KEY") or os.environ.get("CODEX_ACCESS_TOKEN"):
+        return None
+    return common.if_expiring(_home() / "auth.json", _expiry)
+
+
+def _expiry(login: Json) -> float:
+    token = login["tokens"]["access_token"]
+    try:
+        return float(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["exp"])
+    except (ValueError, LookupError):
+        return datetime.fromisoformat(login["last_refresh"]).timestamp() + _RENEWED_AFTER
 
 
 def _sandbox_problem() -> str | None:
@@ -68,9 +102,12 @@ def _login() -> tuple[Json, dict[str, str], str]:
     """The user's settings and variables that log in, and a pattern for the further keys that Codex may inherit."""
     user = _settings()
     config = {key: user[key] for key in _CARRIED if key in user}
+    config |= {
+        f"features.{name}": is_on for name, is_on in user.get("features", {}).items() if name in _CARRIED_FEATURES
+    }
     env = {name: os.environ[name] for name in ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN") if name in os.environ}
     keys = r"(OPENAI|CODEX)_\w+" + (r"|AWS_\w+" if "bedrock" in user.get("model_provider", "") else "")
-    if entry := user.get("model_providers", {}).get(user.get("model_provider")):
+    if entry := _own_provider():
         config["model_providers"] = {user["model_provider"]: _without_secrets(entry, env)}
         keys = ".*" if "auth" in entry else keys
     return config, env, keys
@@ -138,8 +175,8 @@ def _read(output: Output, participant: Participant) -> Reply | None:
     commands = [item for item in items if item["type"] == "command_execution"]
     for turn in output.events("turn.completed", "turn.failed"):
         return _finish(reply, turn, commands, notices)
-    if hopeless := _hopeless(notices, output.errors, has_worked=bool(commands)):
-        return reply.failed(*hopeless)
+    if hopeless := _hopeless(reply, output, has_worked=bool(commands)):
+        return hopeless
     return None if output.exit is None else reply.failed("failed")
 
 
@@ -156,9 +193,14 @@ def _last_message(items: list[Json]) -> Reply:
 
 def _finish(reply: Reply, turn: Json, commands: list[Json], notices: list[str]) -> Reply:
     if turn["type"] == "turn.failed":
-        reply.failed(classify(turn["error"]["message"]), turn["error"]["message"])
-        if reply.reason == "rate_limit" and not any("Reconnecting" in notice for notice in notices):
+        message = turn["error"]["message"]
+        reply.failed(classify(message), message)
+        was_retried = any("Reconnecting" in notice for notice in notices)
+        # Another Codex, such as the host, used the refresh token first. A new start finds the login that it stored.
+        if (reply.reason == "rate_limit" and not was_retried) or "refresh token was already used" in message:
             reply.retry_after = 0
+        elif reply.reason == "quota":
+            reply.retry_after = _until_reset(message)
         return reply
     if usage := turn.get("usage"):
         reply.tokens = Tokens(usage.get("input_tokens", 0), usage.get("output_tokens", 0))
@@ -168,15 +210,41 @@ def _finish(reply: Reply, turn: Json, commands: list[Json], notices: list[str]) 
     return reply
 
 
-def _hopeless(notices: list[str], log: str, has_worked: bool) -> tuple[str, str] | None:
-    """The reason and the message, where Codex would go on retrying in vain."""
-    for notice in notices:
+def _until_reset(message: str) -> float | None:
+    """Codex gives the local time, and the date too unless it is today."""
+    if not (found := _RESET.search(message)):
+        return None
+    day = found[1] + found[2] if found[1] else time.strftime("%b %d, %Y")
+    try:
+        minute = datetime.strptime(f"{day} {found[3]}", "%b %d, %Y %I:%M %p")
+    except ValueError:
+        return None
+    return minute.timestamp() + 60 - time.time()
+
+
+def _hopeless(reply: Reply, output: Output, has_worked: bool) -> Reply | None:
+    """The failure, where Codex would go on retrying in vain."""
+    retries = _retries_over_https(output)
+    for notice in retries:
         reason = classify(notice)
         if reason in ("auth", "quota", "unknown_model") or (reason == "connection" and not has_worked):
-            return reason, notice
-    if any(float(wait) > 120 for wait in re.findall(r"retrying .{0,200}? delay=([\d.]+)s", log)):
-        return "quota", f"told to wait for minutes: {notices[-1] if notices else ''}"
+            return reply.failed(reason, notice)
+    waits = [float(wait) for wait in re.findall(r"retrying .{0,200}? delay=([\d.]+)s", output.errors)]
+    if max(waits, default=0) > LONGEST_WAIT:
+        reply.retry_after = max(waits)
+        return reply.failed("quota", f"told to wait for minutes: {retries[-1] if retries else ''}")
     return None
+
+
+def _retries_over_https(output: Output) -> list[str]:
+    """Codex tries WebSockets first, which many proxies refuse. Only what fails after its fallback tells anything."""
+    is_https = bool(_own_provider()) and not _own_provider().get("supports_websockets")
+    retries = []
+    for event in output.events("error", "item.completed"):
+        is_https |= "Falling back from WebSockets" in event.get("item", {}).get("message", "")
+        if is_https and event.get("message", "").startswith("Reconnecting"):
+            retries.append(event["message"])
+    return retries
 
 
 PROVIDER = Provider(
@@ -185,6 +253,7 @@ PROVIDER = Provider(
     cli=Cli("codex", "0.177.4", "npm install -g @openai/codex", "codex login", _account, _sandbox_problem),
     family="openai",
     default_model=_default_model,
+    expiring_login=_expiring_login,
     efforts=(*EFFORTS, "ultra"),
     options=("web_search",),
     spikes=True,

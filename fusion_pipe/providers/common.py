@@ -1,12 +1,13 @@
 """What several providers share."""
 
+import json
 import subprocess
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from fusion_pipe.errors import FusionError
-from fusion_pipe.model import Call, Participant, Reply
-from fusion_pipe.providers import names
+from fusion_pipe.model import Call
 from fusion_pipe.util import files
 
 NARRATION = 300  # characters; an agent says at most this much before it uses a tool
@@ -33,6 +34,14 @@ def settings(path: Path, parse: Callable[[str], object]) -> files.Json:
     return parsed if isinstance(parsed, dict) else {}
 
 
+def if_expiring(login: Path, expiry: Callable[[files.Json], float], margin: float = 300) -> Path | None:
+    """The login's file, if its CLI will renew it now. Most do so five minutes before the time that `expiry` reads."""
+    try:
+        return login.resolve() if expiry(json.loads(login.read_bytes())) < time.time() + margin else None
+    except (OSError, ValueError, LookupError, TypeError):  # no such login, or one in a keychain
+        return None
+
+
 def commented_json(text: str) -> object:
     import json5
 
@@ -52,13 +61,6 @@ def without_mentions(prompt: str) -> str:
     return (
         f"Here {wide} stands for the ASCII at sign. Use the ASCII one if you quote it.\n\n{prompt.replace('@', wide)}"
     )
-
-
-def check_model(reply: Reply, participant: Participant, asked: str | None = None) -> Reply:
-    asked, observed = asked or participant.model, reply.observed_model
-    if asked and observed and not (reply.reason or participant.compound or names.same_model(asked, observed)):
-        return reply.failed("model_fallback", f"{asked} -> {observed}")
-    return reply
 
 
 def unless_narration(text: str, call: Call) -> str:

@@ -6,7 +6,7 @@ LONGEST_WAIT = 120  # seconds; a limit that lasts longer is a spent quota, and a
 
 REMEDIES = {
     "auth": "Log in again, or set a valid API key.",
-    "ineligible": "Google no longer serves this login in Gemini CLI. Set GEMINI_API_KEY, or name `agy` in its place.",
+    "ineligible": "Google no longer serves this login in Gemini CLI. Choose an API key with its /auth, or use `agy`.",
     "quota": "Go on without it, degraded, or repeat the command once the quota has reset.",
     "rate_limit": "Wait a minute, then repeat the command.",
     "server": "The provider is failing. Repeat the command later.",
@@ -31,6 +31,7 @@ REMEDIES = {
     "timeout": "Repeat the command with a larger --timeout.",
     "late": "The quorum had answered. To wait for it, give a longer --grace.",
     "bad_action": "The model's tool call does not fit the tools that it was given. Repeat the request.",
+    "bad_json": "The model's reply does not fit the JSON form that was asked for. Repeat the request.",
     "cancelled": "Repeat the command; only who is missing is called.",
     "runner_died": "The pipe was stopped. Repeat the command; only who is missing is called.",
     "failed": "Try it with `fusion-pipe selftest`; a run keeps the whole output in raw/.",
@@ -42,7 +43,7 @@ _SIGNS = {
     r"unexpected argument|unrecognized (option|argument)|option .{0,80} is invalid|"
     r"invalid value .{0,80} for|error loading config",
     "sandbox": r"sandbox required|^bwrap: |sandbox-exec: ",
-    "ineligible": r"ineligibletier|no longer supported for gemini code assist",
+    "ineligible": r"ineligibletier|(no longer supported|not eligible) for gemini code assist",
     "quota": r"quota|usage limit|hit your .{0,20}limit|credit balance|insufficient.(balance|credits|funds)|billing|"
     r"out of (credits|extra usage)|spend(ing)? (cap|limit)|upgrade to plus|(status|code|error|http)\W{1,3}402\b",
     "unknown_model": r"model.?not.?found|unknown model|model\b.{0,120}(not exist|not found|not supported)|"
@@ -54,7 +55,7 @@ _SIGNS = {
     "empty": r"empty (response|reply)|response was empty",
     "rate_limit": r"\b429\b|rate.?limit|too many requests|resource.exhausted",
     "connection": r"connection (refused|failed|error)|(unable to|cannot) connect|econnrefused|enotfound|"
-    r"fetch failed|error sending request",
+    r"fetch failed|error sending request|routing discovery failed",
     "server": r"(status|code|error|http)\W{1,3}5\d\d\b|server error|overloaded|high demand|service unavailable|"
     r"at capacity",
 }

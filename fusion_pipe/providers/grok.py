@@ -1,8 +1,10 @@
 """xAI's grok. It can print Claude Code's events, so they are read the same way."""
 
+import json
 import os
 import re
 import tomllib
+from datetime import datetime
 from pathlib import Path
 
 from fusion_pipe import sandbox
@@ -35,9 +37,17 @@ def _default_model() -> str | None:
 
 
 def _account() -> str | None:
-    if (_home() / "auth.json").exists():
+    if common.settings(_home() / "auth.json", json.loads):
         return "your grok login"
     return "the key in XAI_API_KEY" if os.environ.get("XAI_API_KEY") else None
+
+
+def _expiring_login(participant: Participant) -> Path | None:
+    def expiry(logins: Json) -> float:
+        renewable = (login for login in logins.values() if "refresh_token" in login)
+        return max(datetime.fromisoformat(login["expires_at"]).timestamp() for login in renewable)
+
+    return common.if_expiring(_home() / "auth.json", expiry)
 
 
 def _launch(call: Call) -> Launch:
@@ -83,6 +93,7 @@ PROVIDER = Provider(
     why_unconfined=sandbox.problem,
     family="xai",
     default_model=_default_model,
+    expiring_login=_expiring_login,
     efforts=EFFORTS,
     options=("web_search",),
     context=lambda _: 150_000,  # above this it spends a call on summarising

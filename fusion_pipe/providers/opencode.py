@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,11 @@ from fusion_pipe.util.git import private_git
 _AGENT = "fusion-pipe-participant"
 _SWITCHED_OFF = ("PROJECT_CONFIG", "CLAUDE_CODE", "EXTERNAL_SKILLS", "AUTOUPDATE", "MODELS_FETCH")
 _READ_TOOLS = ("read", "grep", "glob")
-# Providers whose variable is not named after them.
+# Providers whose variable is not named after them, for where opencode has cached no catalogue that says so.
 _KEYS = {"amazon": "AWS", "google": "GEMINI", "huggingface": "HF", "alibaba": "DASHSCOPE", "zai": "ZHIPU"}
+_KEYS |= {"vercel": "AI_GATEWAY", "volcengine": "ARK", "sap": "AICORE", "thinkingmachines": "TINKER"}
+_KEYS |= {"abliteration": "ABLIT", "commandcode": "CMD", "coralbricks": "CORAL", "wafer.ai": "WAFER"}
+_BUILT_IN_LOGINS = ("openai", "github-copilot")  # subscriptions that need no plugin
 _STREAM_ERROR = re.compile(r'message="stream error".*?error\.error="((?:[^"\\]|\\.)*)')
 _TRIES = 4
 _LONGEST_BACKOFF = 70
@@ -49,6 +52,34 @@ def _login() -> Path:
     return files.user_dir("XDG_DATA_HOME", ".local/share") / "opencode/auth.json"
 
 
+def _stored_login(vendor: str) -> Json:
+    stored: Json = common.settings(_login(), json.loads).get(vendor, {})
+    return stored
+
+
+def _vendor(participant: Participant) -> str:
+    return (participant.model or "").partition("/")[0]
+
+
+def _expiring_login(participant: Participant) -> Path | None:
+    """An expiry of 0 means never."""
+    return common.if_expiring(
+        _login(), lambda logins: logins[_vendor(participant)]["expires"] / 1000 or float("inf"), 0
+    )
+
+
+def _has_console_account() -> bool:
+    """`opencode console login` keeps its login, which brings an organisation's providers, in the sessions' database."""
+    database = _login().parent / os.environ.get("OPENCODE_DB", "opencode.db")
+    if not database.is_file():
+        return False
+    import sqlite3
+
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as tables:
+        return bool(tables.execute("SELECT 1 FROM account_state WHERE active_org_id IS NOT NULL").fetchone())
+    return False
+
+
 def _default_model() -> str | None:
     return next((layer["model"] for layer in reversed(_settings()) if layer.get("model")), None)
 
@@ -70,27 +101,44 @@ def _account() -> str | None:
 
 
 def _launch(call: Call) -> Launch:
-    model, effort = call.participant.model or "", call.participant.effort
+    model, effort, vendor = call.participant.model or "", call.participant.effort, _vendor(call.participant)
     if call.role.writes:
         folder = call.workspace.copy
         agents.disable_agent_files(folder)
     else:
         folder = files.private_dir(call.work / "scratch")
         private_git(folder)("init", "--template=")  # or it looks for plugins in the folders above
-    env = {f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF} | _short_catalogue(model)
-    env |= {"OPENCODE_CONFIG_CONTENT": json.dumps(_config(call)), "OPENCODE_DB": ":memory:"}
-    argv = ["opencode", "run", "--format", "json", "--pure", "--dir", str(folder), "--agent", _AGENT, "--title", "t"]
+    env = _variables(call)
+    argv = ["opencode", "run", "--format", "json", "--dir", str(folder), "--agent", _AGENT, "--title", "t"]
     argv += ["--print-logs", "--log-level", "INFO", "-m", model, *(["--variant", effort] if effort else [])]
-    if call.role.writes and agents.can_nest():
+    if _stored_login(vendor).get("type") != "oauth" or vendor in _BUILT_IN_LOGINS:
+        argv.append("--pure")  # the user's plugins run only where the login needs one
+    if not call.role.writes:
+        argv = [*(agents.around_dependencies(call) or []), *argv]
+    elif agents.can_nest():
         argv = [*_sandbox(call), *argv]
         env["TMPDIR"] = str(agents.scratch(call))
+    return Launch(argv, env, _keys(vendor, env.get("OPENCODE_MODELS_PATH")), cwd=folder)
+
+
+def _variables(call: Call) -> dict[str, str]:
+    env = {f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF} | _short_catalogue(call.participant.model or "")
+    env["OPENCODE_CONFIG_CONTENT"] = json.dumps(_config(call))
+    if call.role.writes or _stored_login(_vendor(call.participant)) or not _has_console_account():
+        env["OPENCODE_DB"] = ":memory:"
     if call.participant.max_tokens:
         env["OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX"] = str(call.participant.max_tokens)
-    vendor = re.split("[-/]", model)[0].lower()
+    return env
+
+
+def _keys(vendor: str, catalogue: str | None) -> str:
+    """A pattern for the variables that may hold this provider's key."""
     named = re.findall(r"[A-Z][A-Z0-9_]+", json.dumps([layer.get("provider") for layer in _settings()]))
-    prefixes = (re.escape(vendor.upper().removesuffix("AI")), _KEYS.get(vendor, "OPENCODE"))
-    keys = "|".join([*named, *(rf"{prefix}\w*" for prefix in prefixes)])
-    return Launch(argv, env, keys, cwd=folder)
+    if catalogue:
+        named += map(re.escape, json.loads(Path(catalogue).read_bytes())[vendor].get("env", []))
+    maker = vendor.partition("-")[0].lower()
+    prefixes = (re.escape(maker.upper().removesuffix("AI")), _KEYS.get(maker, "OPENCODE"))
+    return "|".join([*named, *(rf"{prefix}\w*" for prefix in prefixes)])
 
 
 def _short_catalogue(model: str) -> dict[str, str]:
@@ -134,7 +182,9 @@ def _config(call: Call) -> Json:
         permission |= {"bash": "allow", "external_directory": "deny"}
         config["shell"] = str(agents.shell(call, also_unset=["OPENCODE_CONFIG_CONTENT"]))
     else:
-        permission["external_directory"] = {"*": "deny", f"{call.workspace.copy}/*": "allow"}
+        dependencies = [] if agents.around_dependencies(call) is None else agents.dependencies(call)
+        allowed = {f"{folder}/*": "allow" for folder in (call.workspace.copy, *dependencies)}
+        permission["external_directory"] = {"*": "deny"} | allowed
     role = (
         f"You are a software engineer. The repository is {call.workspace.copy}. Give every tool an absolute path in it."
     )
@@ -206,7 +256,8 @@ def _hopeless(log: str, quiet: float, progressed: bool) -> tuple[str, str] | Non
     reason = classify(latest[1], "server")
     if reason in ("auth", "quota", "unknown_model") or (reason == "connection" and not progressed):
         return reason, latest[1]
-    spent = len(errors) >= _TRIES and all(errors[-_TRIES:])
+    # A limit for each minute passes within opencode's own retries.
+    spent = reason != "rate_limit" and len(errors) >= _TRIES and all(errors[-_TRIES:])
     return (reason, latest[1]) if spent or quiet > _LONGEST_BACKOFF else None
 
 
@@ -218,7 +269,8 @@ PROVIDER = Provider(
     ),
     why_unavailable=agents.why_unavailable,
     default_model=_default_model,
-    quota=lambda participant: (participant.model or "").partition("/")[0],
+    quota=_vendor,
+    expiring_login=_expiring_login,
     efforts=EFFORTS,
     options=("max_tokens",),
     spikes=True,

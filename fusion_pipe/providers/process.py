@@ -21,7 +21,7 @@ from anyio.abc import Process
 
 from fusion_pipe.errors import PARTICIPANT_MARKER
 from fusion_pipe.model import NOWHERE, Call, Reply
-from fusion_pipe.providers import MAX_OUTPUT, Launch, Output, provider
+from fusion_pipe.providers import MAX_OUTPUT, Launch, Output, lockouts, provider
 from fusion_pipe.providers.failures import classify
 from fusion_pipe.util import files
 from fusion_pipe.util.redact import CREDENTIAL_VARIABLE, redact
@@ -29,6 +29,7 @@ from fusion_pipe.util.text import one_line
 
 _KEEPER = Path(__file__).with_name("keeper.py")
 _KEEPER_PATIENCE = 7  # seconds; by then a keeper has killed whatever it can
+_RENEWAL = 30  # as in keeper.py, which is a script and is never imported
 _POLL = 0.05
 # The host's session and tokens, and what would point git at the user's repo.
 _NEVER_INHERITED = re.compile(
@@ -82,12 +83,17 @@ class Streams:
 
 
 @asynccontextmanager
-async def started(argv: list[str], env: dict[str, str], cwd: Path, work: Path) -> AsyncIterator[Process]:
-    """The program's keeper. On leaving, the program and all that it started are gone."""
+async def started(
+    argv: list[str], env: dict[str, str], cwd: Path, work: Path, login: Path | None = None
+) -> AsyncIterator[Process]:
+    """The program's keeper. On leaving, the program and all that it started are gone.
+
+    With `login`, the program is first left to renew that file.
+    """
     site = Path(psutil.__file__).parents[1]
     with open(work / "stdout", "wb") as stdout, open(work / "stderr", "wb") as stderr, anyio.CancelScope(shield=True):
         keeper = await anyio.open_process(
-            [sys.executable, "-I", "-S", str(_KEEPER), str(site), str(work), *argv],
+            [sys.executable, "-I", "-S", str(_KEEPER), str(site), str(work), str(login or ""), *argv],
             stdout=stdout,
             stderr=stderr,
             cwd=cwd,
@@ -97,7 +103,7 @@ async def started(argv: list[str], env: dict[str, str], cwd: Path, work: Path) -
     try:
         yield keeper
     finally:
-        with anyio.move_on_after(_KEEPER_PATIENCE, shield=True):
+        with anyio.move_on_after(_KEEPER_PATIENCE + (_RENEWAL if login else 0), shield=True):
             await keeper.aclose()  # a keeper ends its program when its own stdin closes
         if keeper.returncode != 0 or sys.platform != "linux":  # only on Linux is a keeper sure to find every orphan
             with suppress(ProcessLookupError, PermissionError):
@@ -118,10 +124,13 @@ async def spawn(call: Call, launch: Launch, deadline: float) -> Reply:
     for name in ("exit", "stdout", "stderr"):
         (call.work / name).unlink(missing_ok=True)
     argv = [os.path.abspath(shutil.which(launch.argv[0]) or launch.argv[0]), *launch.argv[1:]]
-    streams = Streams(call.work)
-    async with started(argv, environment(launch), launch.cwd or call.workspace.copy, call.work) as keeper:
+    streams, login = Streams(call.work), provider(call.participant.kind).expiring_login(call.participant)
+    async with started(argv, environment(launch), launch.cwd or call.workspace.copy, call.work, login) as keeper:
         with anyio.move_on_after(deadline - time.monotonic()):
-            return await _follow(call, keeper, streams)
+            reply = await _follow(call, keeper, streams)
+            lockouts.remember(call.participant, reply)
+            reply.retry_after = None if reply.reason == "quota" else reply.retry_after  # it is not waited for
+            return reply
     streams.output.exit = -1  # lets the provider hand over whatever text came
     return timed_out(_read(call, streams) or Reply(), call)
 

@@ -21,6 +21,10 @@ _AGENT_FILES = [".agent", ".agents", ".claude", ".codex", ".cursor", ".gemini", 
 _AGENT_FILES += [".opencode", "opencode.json", "opencode.jsonc"]
 _CLI_HOMES = {"CLAUDE_CONFIG_DIR": ".claude", "CODEX_HOME": ".codex", "GROK_HOME": ".grok"}
 _HOME_LOGINS = (".gemini", ".ssh", ".aws", ".gnupg", ".kube", ".netrc", ".git-credentials")
+_DOWNLOADED_SOURCES = {  # by the manifest of a project that has them: a tool's variable, its default, and the folder
+    "go.mod": ("GOPATH", "go", "pkg/mod"),
+    "Cargo.toml": ("CARGO_HOME", ".cargo", "registry/src"),
+}
 _NETWORK_FILES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "GOOGLE_APPLICATION_CREDENTIALS")
 
 
@@ -40,10 +44,22 @@ def logins() -> list[Path]:
     return [path.resolve() for path in paths if path.exists()]
 
 
+def dependencies(call: Call) -> list[Path]:
+    """The source of the repo's dependencies: installed in the user's repo, or downloaded by Go or Cargo."""
+    if not call.reads:
+        return []
+    downloaded = [
+        files.user_dir(variable, default) / folder
+        for manifest, (variable, default, folder) in _DOWNLOADED_SOURCES.items()
+        if (call.workspace.copy / manifest).exists()
+    ]
+    return [*call.workspace.dependencies, *(folder.resolve() for folder in downloaded if folder.is_dir())]
+
+
 def readable(call: Call, program: str | None = None) -> list[Path]:
     """All but the copy. With `program`, also what that was installed with."""
     pythons = [str(folder / "bin/python") for folder in call.workspace.dependencies]
-    paths = [*sandbox.tools([*pythons, *filter(None, [program])], private(call)), *call.workspace.dependencies]
+    paths = [*sandbox.tools([*pythons, *filter(None, [program])], private(call)), *dependencies(call)]
     if program and (found := shutil.which(program)):
         real = Path(found).resolve()
         paths.append(next((folder for folder in reversed(real.parents) if folder.name == "node_modules"), real))
@@ -93,6 +109,22 @@ def shell(call: Call, also_unset: Iterable[str] = ()) -> Path:
     files.write(script, os.fsencode(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n'))
     script.chmod(0o700)
     return script
+
+
+def around_dependencies(call: Call) -> list[str] | None:
+    """For a CLI that follows links wherever they lead: of the user's repo, only the dependencies are left to find.
+
+    None if that cannot be had here.
+    """
+    installed = call.workspace.dependencies if call.reads else ()
+    repos = [path for path in call.workspace.protected if any(path in folder.parents for folder in installed)]
+    if not repos:
+        return []
+    needed = (Path.home().resolve(), files.cache_dir())
+    if any(path.is_relative_to(repo) for path in needed for repo in repos) or sandbox.problem():
+        return None
+    allowed = [Mount(Path("/"), "write"), *mounts("hide", repos), *mounts("read", installed)]
+    return sandbox.command(Policy(allowed, network=True))
 
 
 def around_unknown_agent(call: Call) -> list[str]:

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.contract.vendors import Vendors, make_certificates
 from tests.model_server import ModelServer
 from tests.world import CLIS, write
+
+GROKS_TITLE = "Generate the session_title"  # it always asks for one
 
 
 @pytest.fixture(scope="session")
@@ -22,14 +25,28 @@ def programs(tmp_path_factory):
 
 
 @pytest.fixture
-def server(world, programs):
-    """The real CLIs, each set up as a user would to reach the scripted server, in a world that has them on PATH."""
+def installed(world, programs):
     for cli, program in programs.items():
         (world.bin / cli).unlink()
         (world.bin / cli).symlink_to(program)
     world.env["PATH"] += os.pathsep + str(Path(shutil.which("node")).parent)
+
+
+@pytest.fixture
+def vendors(world, installed):
+    """The real CLIs with no settings at all, and a stand-in for their vendors."""
+    make_certificates(world.stage)
+    with Vendors(world.stage) as server:
+        server.aside = GROKS_TITLE
+        world.env |= server.env
+        yield server
+
+
+@pytest.fixture
+def server(world, installed):
+    """The real CLIs, each set up as a user would to reach the scripted server."""
     with ModelServer() as server:
-        server.aside = "Generate the session_title"  # grok always asks for one
+        server.aside = GROKS_TITLE
         set_up_clis(world, server.url)
         yield server
 

@@ -223,3 +223,25 @@ def test_an_acp_agents_failures(world, server, name, step, reason):
     world.fan("agent", code=1)
 
     assert world.status()["participants"]["agent"]["reason"] == reason
+
+
+@each_cli
+def test_a_round_reads_the_source_of_dependencies_and_no_more_of_the_users_repo(world, server, name):
+    world.commit({".gitignore": "node_modules\n.venv\nnotes.txt\n", "go.mod": "module m\n", "Cargo.toml": ""})
+    notes = write(world.repo / "notes.txt", "private notes")
+    installed = [world.repo / "node_modules/pad/index.js", world.repo / ".venv/lib/python3/site-packages/pad.py"]
+    installed += [world.home / "go/pkg/mod/pad@v1/pad.go", world.home / ".cargo/registry/src/index/pad-1/lib.rs"]
+    for number, path in enumerate(installed):
+        write(path, f"source {number}")
+    write(world.repo / ".venv/pyvenv.cfg", "")
+    (world.repo / "node_modules/itself").symlink_to("..")
+    private = [notes, world.repo / "node_modules/itself/notes.txt", world.repo / "node_modules/../notes.txt"]
+    steps = [*(read(name, path) for path in (*installed, *private)), create(name, installed[0].with_name("new.js"))]
+    server.script = in_turn(lambda: steps)
+    world.fan(name)
+
+    results = server.requests[-1].tool_results
+    assert [result for number, result in enumerate(results[:4]) if f"source {number}" not in result] == []
+    assert len(results) == len(steps)
+    assert "private notes" not in server.requests[-1].text
+    assert not installed[0].with_name("new.js").exists()
