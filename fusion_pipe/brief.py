@@ -33,7 +33,7 @@ _LEFT_OUT = {
     "large": f"Uncommitted files over {workspace.MAX_FILE // 10**6} MB",
     "unreadable": "Unreadable",
     "overlooked": "Edits that git was told to overlook, by assume-unchanged or skip-worktree",
-    "dependencies": "Installed dependencies, which participants read in place (`carry:` in the configuration copies them)",
+    "dependencies": "Installed dependencies, which are read in place (`carry:` in the configuration copies them)",
 }
 
 

@@ -307,6 +307,8 @@ def test_only_its_test_fixes_a_proved_finding(world):
         finds(world, name, fixed=["F1"])
     write(world.repo / "src/calc.py", BAD.replace("+ 1", "+ 2"))
     assert "CONFIRMED" in review(world, "--after", first, code=1).stdout
+    write(world.repo / "src/calc.py", "raise ImportError\n")
+    assert "open since the earlier review" in review(world, "--after", first, code=1).stdout
 
     write(world.repo / "src/calc.py", GOOD + "# fixed\n")
     assert "fixed since the earlier review, as its test shows" in review(world, "--after", first).stdout
@@ -376,6 +378,7 @@ def open_pull(world, base="main"):
 def test_a_pull_request_is_fetched_with_no_write_to_the_repo(world, name):
     fork = open_pull(world)
     write(world.repo / "mine.py", "uncommitted = 1\n")
+    world.git("hash-object", "-w", fork / "src/calc.py")  # git would touch an object that it is sent again
     before = contents(world.repo)
     review(world, "--pr", name)
 
