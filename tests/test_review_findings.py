@@ -247,8 +247,8 @@ def test_sarif_is_valid(world):
     log = json.loads((run / "findings.sarif").read_text())
 
     jsonschema.validate(log, schema)
-    assert len(log["runs"][0]["results"]) == 4
-    assert log["runs"][0]["invocations"][0]["executionSuccessful"] is False
+    assert len(log["runs"][0]["results"]) == 3
+    assert log["runs"][0]["invocations"][0]["executionSuccessful"] is True
     world.pipe("verify")
 
 

@@ -78,7 +78,7 @@ def test_a_double_click_asks_once_and_the_buttons_keep_the_focus(world, page):
 def test_answers_can_be_copied_and_outlast_a_reload_and_a_link(world, page):
     duo = world.settings["panels"]["duo"]
     world.configure(panels={"first": duo, "usual": duo, "last": duo}, panel="usual")
-    world.script("cat", "answer('See **this** [page](health).')")
+    world.script("cat", "answer('See **this** [page](https://example.com).')")
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     with world.serving() as url:
         open_with_question(page, url)
@@ -96,7 +96,7 @@ def test_answers_can_be_copied_and_outlast_a_reload_and_a_link(world, page):
 
         button(page, "Copy the answer").click()
         expect(button(page, "Copy the answer")).to_have_text("Copied")
-        assert page.evaluate("navigator.clipboard.readText()") == "See **this** [page](health).\n"
+        assert page.evaluate("navigator.clipboard.readText()") == "See **this** [page](https://example.com).\n"
         page.evaluate("window.board = navigator.clipboard; delete Navigator.prototype.clipboard")  # as without TLS
         button(page, "Copy the answer of bob").click()
         assert "bobbob" in page.evaluate("board.readText()")

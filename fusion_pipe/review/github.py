@@ -3,7 +3,7 @@
 import json
 
 from fusion_pipe.review import changes, findings, records, reports
-from fusion_pipe.review.records import DISMISSED, GONE, Finding, Review
+from fusion_pipe.review.records import GONE, Finding, Review
 from fusion_pipe.run import Run
 from fusion_pipe.run.report import View
 from fusion_pipe.util.files import Json
@@ -15,7 +15,7 @@ _MOST_CHARACTERS = 60_000  # GitHub refuses a body over 65,536
 def render(view: View) -> str:
     kept, snapshot = records.read(view.status), view.run.snapshot
     ordered = (finding for group in findings.by_place(kept.findings) for finding in group)
-    live = [found for found in ordered if found.state != GONE and found.disposition not in (*DISMISSED, "resolved")]
+    live = [found for found in ordered if found.state != GONE and not _is_closed(found)]
     is_commit = bool(snapshot.head) and not view.run.objects("").exists()
     in_diff = _lines_in_diff(view.run, kept.review) if is_commit else set()
     comments, others = list[Json](), []
@@ -29,6 +29,10 @@ def render(view: View) -> str:
     summary = _inert([*standing, *others, *reports.closing_lines(view, kept)])
     request: Json = {"event": "COMMENT", "body": f"**Review by fusion-pipe**\n\n{summary}", "comments": comments}
     return json.dumps({"commit_id": snapshot.head, **request} if is_commit else request, indent=1) + "\n"
+
+
+def _is_closed(finding: Finding) -> bool:
+    return finding.is_dismissed or (finding.disposition == "resolved" and not finding.confirmed)
 
 
 def _lines_in_diff(run: Run, review: Review) -> set[tuple[str, str | None, int | None]]:
