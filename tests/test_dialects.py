@@ -223,7 +223,7 @@ def test_ollamas_own_fields():
 def streaming(body, then, ports):
     async def handler(request):
         ports.append(request.transport.get_extra_info("peername")[1])
-        response = web.StreamResponse()
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
         await response.write(body.encode())
         await then()
