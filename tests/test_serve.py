@@ -535,6 +535,6 @@ def test_other_apis_and_unusable_panels_are_explained_in_the_servers_terms(world
     with world.serving() as url:
         for path in ("/v1/responses", "/v1/messages"):
             assert "/v1/chat/completions" in send(url, path, {})[1]["error"]["message"]
-        assert send(url, "/panels/gone", **key)[1]["problem"].startswith("gone: …llm was not found. Install it on the")
+        assert send(url, "/panels/gone", **key)[1]["problem"].startswith("gone: llm was not found. Install it on the")
         with pytest.raises(openai.BadRequestError, match="raise `budget` in the server's configuration"):
             chat(url, "large", key="the-key")

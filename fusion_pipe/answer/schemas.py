@@ -6,13 +6,13 @@ from typing import NoReturn
 
 from fusion_pipe.util.files import Json
 
-_CODE_BLOCK = re.compile(r"^[ \t]*(`{3,})\w*\s*(.*?)\s*\1[ \t]*$", re.M | re.S)
+_CODE_BLOCK = re.compile(r"^[ \t]*(`{3,})\w*(.*?)\1[ \t]*$", re.M | re.S)
 
 
 def unfenced(text: str) -> str:
     """The content of the text's one code block. With none, or with several to choose from, the text itself."""
     blocks = _CODE_BLOCK.findall(text)
-    return str(blocks[0][1]) if len(blocks) == 1 else text.strip()
+    return str(blocks[0][1] if len(blocks) == 1 else text).strip()
 
 
 def misfit(text: str, schema: Json) -> str | None:

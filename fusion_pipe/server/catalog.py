@@ -15,7 +15,7 @@ from fusion_pipe.server.requests import FuseRequest
 from fusion_pipe.util.files import Json
 from fusion_pipe.util.text import listed, one_line
 
-_PLACE = re.compile(r"\w+://\S*[^\s.,;)]|(?<!\S)[~.]*/\S*/")  # a URL, or the folders of a path
+_URL, _FOLDERS = re.compile(r"\w+://\S*[^\s.,;)]"), re.compile(r"(?<!\S)[~.]*/\S*/")
 
 
 class Catalog:
@@ -50,7 +50,7 @@ class Catalog:
         try:
             fusing.admit(Question("?"), own, self._config)
         except FusionError as error:
-            return _PLACE.sub("…", remedies.of_refusal(error))
+            return _FOLDERS.sub("", _URL.sub("its address", remedies.of_refusal(error)))
         return None
 
     def _checked(self, request: FuseRequest, base: Panel | None) -> dict[str, Participant]:
