@@ -209,14 +209,19 @@ def test_an_unclear_check_is_asked_once_for_its_ending_and_shown_to_the_voters(w
     assert all("Step 2 is odd." in call["prompt"] for call in world.calls("vote"))
 
 
-def test_a_review_that_was_cut_off_keeps_its_finding_when_its_ending_has_none(world):
+@pytest.mark.parametrize(
+    "unclear",
+    [json.dumps({"findings": [TRUE]})[:-2], f"```yaml\n- severity: major\n  claim: {TRUE['claim']}\n```"],
+    ids=["cut off", "yaml"],
+)
+def test_an_unclear_review_keeps_its_finding_when_its_ending_has_none(world, unclear):
     break_it(world)
-    cut, nothing = json.dumps({"findings": [TRUE]})[:-2], '{"findings": [], "covered": ["all"]}'
-    world.script("ann", f"answer({nothing!r} if role == 'ending' else {cut!r})")
+    nothing = '{"findings": [], "covered": ["all"]}'
+    world.script("ann", f"answer({nothing!r} if role == 'ending' else {unclear!r})")
     run = review(world)
 
     assert (world.called("review"), world.called("ending")) == (["ann", "bob"], ["ann"])
-    assert TRUE["claim"] in [found["claim"] for found in findings(run)]
+    assert TRUE["claim"] in findings(run)[0]["claim"]
     assert "F1 (major) is unanswered" in world.pipe("record", "ship", code=1).stderr
 
 

@@ -6,6 +6,7 @@ from fusion_pipe.endings import CHECK, EXPERIMENT, MISSING, REBUTTAL, VOTE, WINN
 from fusion_pipe.prompts import anonymous
 from fusion_pipe.providers.names import family, same_model
 from fusion_pipe.review import blocks
+from fusion_pipe.review.quotes import Text
 from fusion_pipe.util.text import fenced
 
 KINDS = (VOTE, CHECK, EXPERIMENT, REBUTTAL, WINNER)
@@ -192,3 +193,22 @@ def test_a_family_is_the_models_maker():
     names = ["anthropic/claude-opus-5", "openai/qwen3", "groq/deepseek-r1-distill-llama", "openai/o3", "lab/dolphin"]
 
     assert [family(name) for name in names] == ["anthropic", "qwen", "deepseek", "openai", "unknown"]
+
+
+@pytest.mark.parametrize(
+    ("quote", "lines"),
+    [
+        ("def total(...):", (1, 1)),
+        ("...price = cost(b)...", (3, 3)),
+        ("tax = rate(a) (...) return", (2, 4)),
+        ("tax = rate(a)\n# ... one more line\nreturn {...rest}", (2, 4)),
+        ("```python\nprice = cost(b)\n```", (3, 3)),
+        ("price = cost(b) \u2026 tax = rate(a)", None),
+        ("def ... eval(a)", None),
+        ("...", None),
+    ],
+)
+def test_a_quote_with_an_ellipsis_is_located_only_if_its_parts_are_there_in_order(quote, lines):
+    text = Text("def total(a, b):\n    tax = rate(a)\n    price = cost(b)\n    return {...rest}\n")
+
+    assert text.find(quote, 2) == lines

@@ -12,7 +12,9 @@ from fusion_pipe.run import Run
 from fusion_pipe.util.git import private_git
 from fusion_pipe.util.redact import CREDENTIAL_FILE
 
-_ELLIPSIS = re.compile(r"(?m)^\W*(?:\.{3,}|\u2026).*$|(?:\[|/\*|#|//)? ?(?:\.{3,}|\u2026) ?(?:\]|\*/)?")
+_DOTS = r"(?:\.{3,}|\u2026)"
+_ELLIPSIS = re.compile(rf" \({_DOTS}\) |(?:\[|/\*|#|//)? ?{_DOTS} ?(?:\]|\*/)?")
+_LEFT_OUT_LINES = re.compile(rf"(?m)^[^\w\n]*{_DOTS}.*$|{_ELLIPSIS.pattern}")  # such as `# ... 3 more lines`
 _LINE_NUMBER = re.compile(r"(?m)^ *(\d+ (?=[ +])|(?=-))")  # as the brief puts it before each line of a hunk
 _FIRST_WINDOW = 2000  # characters on each side of the line that the reviewer gave
 
@@ -27,11 +29,12 @@ class Text:
     def find(self, quote: str, line: int | None) -> tuple[int, int] | None:
         """The first and last line of the quote's occurrence that is nearest to `line`."""
         without_signs = [re.sub(r"(?m)^[+-]", "", text) for text in (quote, re.sub(r"(?m)^-.*", "", quote))]
-        forms = list(dict.fromkeys([quote, *without_signs, quote.strip("`"), re.sub(r"[^\x00-\x7f]", "\ufffd", quote)]))
+        unfenced = re.sub(r"^```\w*\n", "", quote).strip("`")
+        forms = list(dict.fromkeys([quote, *without_signs, unfenced, re.sub(r"[^\x00-\x7f]", "\ufffd", quote)]))
         near = self.ends[min(line, len(self.ends)) - 2] if line and min(line, len(self.ends)) > 1 else 0
         for parts in (
             *([form] for form in forms),
-            *(_ELLIPSIS.split(form) for form in forms if _ELLIPSIS.search(form)),
+            *(gap.split(form) for gap in (_ELLIPSIS, _LEFT_OUT_LINES) for form in forms if gap.search(form)),
         ):
             if span := self._span([squeezed for part in parts if (squeezed := "".join(part.split()))], near):
                 return bisect_right(self.ends, span[0]) + 1, bisect_right(self.ends, span[1] - 1) + 1
