@@ -58,6 +58,7 @@ class Packet(Struct, frozen=True):
     role: str = "draft"
     author: Author | None = None
     review: Any = None  # for the status
+    findings: Any = None  # likewise, those of an earlier review
     changed: frozenset[str] = frozenset()  # paths
 
 
@@ -186,6 +187,9 @@ def _write(run: Run, request: Request, config: Config, packet: Callable[[Run, Pa
         files.write(run.path / name, content)
         status.brief = Brief(name, files.sha256(content), request.key, redacted, added.role, sections)
         status.review, status.author = added.review, added.author
+        if added.findings is not None:
+            status.mode, status.findings = "review", added.findings
+            files.write_json(run.path / "findings.json", added.findings)
 
 
 def _compose(run: Run, copy: Path, request: Request, added: Packet) -> list[tuple[str | None, str]]:

@@ -1,6 +1,7 @@
 """Who checks whose draft, and `fan --cross`, which starts each check as soon as its draft is there."""
 
 import random
+from functools import partial
 
 import anyio
 from msgspec.structs import replace
@@ -42,6 +43,8 @@ async def play(store: RunStore, drafting: Round) -> None:
         record = status.rounds[store.name_of(drafting)]
         record.failed = bool(refusals)
         record.report = [f"A draft was not checked: {explain('budget', reply.detail)}" for reply in refusals[:1]]
+        if len(drafting.seats) < 2:
+            record.report.append("The draft was not checked, as nobody else is seated. Name a second participant.")
 
 
 class _DraftsAndChecks:
@@ -60,15 +63,18 @@ class _DraftsAndChecks:
             if reply.reason:
                 self._without_draft.add(seat.participant)
             else:
-                group.start_soon(self._check, seat.participant)
+                tasks.start(partial(self._check, seat.participant))
             self._has_ended[seat.participant].set()
 
-        async with anyio.create_task_group() as group:
+        async def draft() -> None:
             try:
                 await rounds.play(replace(self.drafting, on_reply=on_draft), self.store)
             finally:
                 for event in self._has_ended.values():
                     event.set()
+
+        async with rounds.side_by_side() as tasks:
+            tasks.start(draft)
         return self._refusals
 
     async def _check(self, author: Participant) -> None:

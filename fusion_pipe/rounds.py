@@ -1,10 +1,13 @@
 """The one engine for a round: admit everyone, call them at once, and see each seat through to its end."""
 
-from contextlib import AbstractAsyncContextManager
-from functools import cache
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import cache, partial
 from typing import Protocol
 
 import anyio
+from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from fusion_pipe import adapter, host, prompts
@@ -44,6 +47,33 @@ class CallStore(Protocol):
     async def finished(self, round_: Round, seat: Seat, reply: Reply) -> None: ...
 
 
+class Tasks:
+    """A task that fails does not stop the others, whose calls are paid for too."""
+
+    def __init__(self, group: TaskGroup) -> None:
+        self.group = group
+        self.errors: list[Exception] = []
+
+    def start(self, work: Callable[[], Awaitable[object]]) -> None:
+        self.group.start_soon(self._keeping_errors, work)
+
+    async def _keeping_errors(self, work: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await work()
+        except Exception as error:
+            self.errors.append(error)
+
+
+@asynccontextmanager
+async def side_by_side() -> AsyncIterator[Tasks]:
+    """Waits for all the tasks, and then raises the first one's error, if any."""
+    async with anyio.create_task_group() as group:
+        tasks = Tasks(group)
+        yield tasks
+    if tasks.errors:
+        raise tasks.errors[0]
+
+
 async def play(round_: Round, store: CallStore) -> list[Reply]:
     """One reply for each seat, in their order."""
     try:
@@ -51,24 +81,18 @@ async def play(round_: Round, store: CallStore) -> list[Reply]:
     except OverBudget as error:
         return [Reply(reason="budget", detail=error.cause, called=False) for _ in round_.seats]
     replies: dict[Seat, Reply] = {}
-    errors: list[Exception] = []
 
     async def fill(seat: Seat) -> None:
-        try:
-            replies[seat] = await _fill(round_, seat, store)
-        except Exception as error:  # the other calls are paid for too, so they go on
-            errors.append(error)
-            return
+        replies[seat] = await _fill(round_, seat, store)
+        if round_.quorum and sum(not reply.reason for reply in replies.values()) >= round_.quorum:
+            scope = tasks.group.cancel_scope
+            scope.deadline = min(scope.deadline, anyio.current_time() + round_.grace)
         if round_.on_reply:
             round_.on_reply(seat, replies[seat])
-        if round_.quorum and sum(not reply.reason for reply in replies.values()) >= round_.quorum:
-            group.cancel_scope.deadline = min(group.cancel_scope.deadline, anyio.current_time() + round_.grace)
 
-    async with anyio.create_task_group() as group:
+    async with side_by_side() as tasks:
         for seat in round_.seats:
-            group.start_soon(fill, seat)
-    if errors:
-        raise errors[0]
+            tasks.start(partial(fill, seat))
     for seat in (seat for seat in round_.seats if seat not in replies):
         detail = f"not waited for beyond {round_.grace:g} s after {round_.quorum} had answered"
         replies[seat] = Reply(reason="late", detail=detail)
@@ -124,7 +148,7 @@ async def _within_budget(round_: Round, seat: Seat, call: Call, store: CallStore
     """Make the call, and stop it where the budget's seconds end."""
     try:
         async with store.started(round_, seat, call) as placed:
-            seconds_left = store.spending().seconds_left()
+            seconds_left = store.spending().seconds_left() if store.config.budget.seconds else math.inf
             reply = await adapter._run(replace(placed, timeout=min(call.timeout, seconds_left)))
     except (FusionError, OSError) as error:
         return Reply(reason="failed", detail=str(error))

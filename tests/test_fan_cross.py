@@ -65,3 +65,14 @@ def test_status_gives_the_steps_the_votes_used_and_what_stands(world):
     world.pipe("record", "blocked")
     facts = json.loads(world.pipe("status", "--json").stdout)
     assert (facts["votes_used"], facts["decision"]) == (2, "blocked")
+
+
+def test_an_edited_check_is_refused_with_no_traceback(world):
+    run = world.fan("ann", "bob", "--cross")
+    (run / "cross/ann-on-bob.md").write_text("Edited.")
+
+    assert "was changed or deleted" in world.pipe("fan", "--cross", code=1).stderr
+
+
+def test_a_lone_draft_is_said_to_be_unchecked(world):
+    assert "The draft was not checked" in world.pipe("fan", "ann", "--task", "A", "--cross").stdout

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
+from fusion_pipe.review import sections
 from tests.model_server import ModelServer
 from tests.reviews import BAD, GOOD, TRUE, answer, break_it, findings, finds, needs_sandbox, proof, refusal
 from tests.world import PIPE, ROOT, contents, write
@@ -440,3 +442,76 @@ def test_the_github_review_has_inline_comments_only_inside_the_diff(world):
     assert "````text\n  Ping @everyone" in comments["LEFT"]["body"]
     assert "Outside the diff." in body["body"]
     assert "docstring" not in json.dumps(body)
+
+
+def test_a_rename_does_not_hide_what_the_earlier_review_left_out(world):
+    write(world.repo / "big.py", LONG)
+    write(world.repo / "hidden.py", "never_seen = 1\n" * 50)
+    first = review(world, "--exclude", "hidden.py").run
+    (world.repo / "hidden.py").rename(world.repo / "core.py")
+    review(world, "--after", first)
+
+    assert "never_seen" in prompt(world)
+
+
+def test_after_a_review_from_before_the_first_commit(world):
+    world.repo = world.top / "new"
+    write(world.repo / "first.py", "first = 1\n")
+    world.git("init")
+    first = review(world).run
+    world.commit({"second.py": "second = 2\n"})
+    review(world, "--after", first)
+
+    assert "second = 2" in prompt(world)
+
+
+def test_after_follows_a_bare_diff_to_the_working_tree_and_a_renamed_branch(world):
+    world.commit({"src/calc.py": GOOD})
+    world.git("checkout", "-b", "topic")
+    world.commit({"src/calc.py": BAD})
+    finds(world, "ann", TRUE)
+    first = review(world, "--diff", "main..topic", code=1).run
+    finds(world, "ann")
+    world.git("branch", "-m", "renamed")
+    assert "F1 major" in review(world, "--after", first, "--diff", "main..renamed", code=1).stdout
+
+    write(world.repo / "later.py", "on_disk = 1\n")
+    review(world, "--after", first, "--diff", code=1)
+    assert "on_disk" in prompt(world)
+
+
+def test_a_nested_repo_and_a_script_with_stray_bytes_stand_against_ship(world):
+    stray = b"echo changed\nexit\n\0\377" + b"\1" * 8
+    world.commit({"run.sh": "echo safe\n"})
+    world.git("init", "lib")
+    world.commit({"lib.py": "inside = 1\n"}, cwd=world.repo / "lib")
+    for name in ("run.sh", "new.sh", "logo.png"):
+        write(world.repo / name, stray)
+    (world.repo / "new.sh").chmod(0o755)
+    review(world)
+
+    assert re.findall(r"nobody saw (\S+)", refusal(world)) == ["lib", "new.sh", "run.sh"]
+
+
+def test_a_carried_credential_file_is_named_and_not_shown(world):
+    break_it(world)
+    write(world.repo / ".env", "A=hunter2\n")
+    world.configure(carry=[".env"])
+    review(world)
+
+    assert ".env: added; not shown: a credential file" in prompt(world)
+
+
+@pytest.mark.parametrize("flag", ["--pr", "--after", "--plan"])
+def test_an_empty_flag_is_refused(world, flag):
+    break_it(world)
+
+    assert f"{flag} is empty" in world.pipe("review", flag, "", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("glob", "fitting"),
+    [("src/*.py", ["src/a.py"]), ("*.py", ["src/a.py", "src/deep/b.py"]), ("./src/deep", ["src/deep/b.py"])],
+)
+def test_a_glob_is_read_as_git_reads_it(glob, fitting):
+    assert [path for path in ("src/a.py", "src/deep/b.py", "c.txt") if sections.matches(path, glob)] == fitting

@@ -24,13 +24,12 @@ from fusion_pipe.workspace import copies
 _REVIEW_FLAGS = ("preset", "pack", "author", "after", "staged", "pr", "plan", "exclude")
 
 
-class Order(Struct):
+class Inputs(Struct):
     """All that is needed to start the run."""
 
     repo: Path
     request: Request
     packet: Callable[[Run, Path], Packet] | None
-    earlier: Earlier | None
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -67,87 +66,96 @@ def briefed_for_review(folder: str) -> Run:
     return run
 
 
-def order_of(args: Namespace, repo: Path, settings: Config, is_review: bool = False) -> Order:
-    last = earlier.load(args.after, settings) if args.after else None
-    before = last.records.review if last else Review(preset="adaptive")
+def read_inputs(args: Namespace, repo: Path, settings: Config, is_review: bool = False) -> Inputs:
+    _refuse_empty_flags(args)
+    earlier_review = earlier.load(args.after, settings) if args.after else None
+    inherited = earlier_review.records.review if earlier_review else Review(preset="adaptive")
     named = dict(named_file(name, Path(args.dir), repo) for name in args.file)
-    named |= dict(named_file(name, repo, repo) for name in before.artifacts if (repo / name).exists())
+    named |= dict(named_file(name, repo, repo) for name in inherited.artifacts if (repo / name).exists())
     asked = None
     if is_review or _asks_for_review(args):
-        asked = _how(args, settings, last, before)
-        _locate_work(asked, args, repo, before, needs_diff=not named and (is_review or bool(args.plan or args.exclude)))
-    task = _task(args, before, is_implied=bool(asked or named))
+        asked = _how(args, settings, earlier_review, inherited)
+        needs_diff = not named and (is_review or bool(args.plan or args.exclude))
+        _locate_work(asked, args, repo, inherited, needs_diff)
+    task = _task(args, inherited, is_implied=bool(asked or named))
     request = Request(task, folder_of(args, repo), args.focus, named, subject=asked)
-    return Order(repo, request, partial(packet.build, request, last, settings) if asked or named else None, last)
+    return Inputs(repo, request, partial(packet.build, request, earlier_review, settings) if asked or named else None)
 
 
-def _task(args: Namespace, before: Review, is_implied: bool) -> str:
+def _refuse_empty_flags(args: Namespace) -> None:
+    """A variable that a script forgot to set must not make this a review of something else."""
+    for flag in ("after", "plan", "pr"):
+        if getattr(args, flag) == "":
+            raise FusionError(f"--{flag} is empty. Give it a value, or leave it out.")
+
+
+def _task(args: Namespace, inherited: Review, is_implied: bool) -> str:
     if is_implied and args.task is None and not args.prompt:
-        return before.task or "Review this work."
+        return inherited.task or "Review this work."
     return text_of("task", args.task, args.prompt)
 
 
-def _how(args: Namespace, settings: Config, last: Earlier | None, before: Review) -> Subject:
+def _how(args: Namespace, settings: Config, earlier_review: Earlier | None, inherited: Review) -> Subject:
     """What is not given again is as in the earlier review."""
     asked = Subject(
-        preset=args.preset or before.preset,
-        packs=list(dict.fromkeys([*before.packs, *map(str.lower, args.pack)])),
-        author=presets.author_named(args.author, settings) if args.author else before.author,
-        after=last.run.id if last else None,
-        excluded=args.exclude or before.excluded,
+        preset=args.preset or inherited.preset,
+        packs=list(dict.fromkeys([*inherited.packs, *map(str.lower, args.pack)])),
+        author=presets.author_named(args.author, settings) if args.author else inherited.author,
+        after=earlier_review.run.id if earlier_review else None,
+        excluded=args.exclude or inherited.excluded,
     )
     presets.level(asked.preset, asked.packs, [], is_diff=True)  # so that a typo is refused before anything is frozen
     if args.plan:
         asked.plan, asked.plan_text = subject.recorded_plan(args.plan)
-    elif last and before.plan:
-        asked.plan, asked.plan_text = before.plan, (last.run.path / (before.plan_file or "")).read_text("utf-8")
+    elif earlier_review and inherited.plan:
+        kept_plan = earlier_review.run.path / (inherited.plan_file or "")
+        asked.plan, asked.plan_text = inherited.plan, kept_plan.read_text("utf-8")
     return asked
 
 
-def _locate_work(asked: Subject, args: Namespace, repo: Path, before: Review, needs_diff: bool) -> None:
-    if args.pr or (before.pull and not args.staged):
-        _locate_pull(asked, args, repo, before)
-    elif before.bases and not args.diff:
-        asked.base, asked.end = before.base, before.end
-    elif args.diff is not None or args.staged:
+def _locate_work(asked: Subject, args: Namespace, repo: Path, inherited: Review, needs_diff: bool) -> None:
+    is_end_unnamed = args.diff is None and not args.staged
+    if args.pr or (inherited.pull and (is_end_unnamed or args.diff)):
+        _locate_pull(asked, args, repo, inherited)
+    elif inherited.bases and not (inherited.pull or args.diff):
+        asked.base, asked.end = inherited.base or "", inherited.end if is_end_unnamed else None
+    elif not is_end_unnamed:
         asked.base, asked.end = subject.resolve(repo, args.diff or "")
     elif needs_diff:
-        spec = subject.usual_spec(repo)
-        note(
-            f"Nothing is uncommitted, so this is the branch since {spec}." if spec else "This is the uncommitted work."
-        )
-        asked.base, asked.end = subject.resolve(repo, spec)
+        asked.base, asked.end = subject.usual(repo)
     else:
         return
     asked.is_diff = True
     if args.staged:
-        if asked.end not in (None, workspace.STAGED) or not (repo / ".git").exists():
-            raise FusionError("--staged needs a git repo, and goes with no range or pull request. Leave one out.")
-        asked.end = workspace.STAGED
+        _take_staged(asked, repo)
 
 
-def _locate_pull(asked: Subject, args: Namespace, repo: Path, before: Review) -> None:
-    asked.pull = pulls.named(repo, args.pr) if args.pr else before.pull
+def _take_staged(asked: Subject, repo: Path) -> None:
+    if asked.end or not (repo / ".git").exists():
+        raise FusionError("--staged needs a git repo, and goes with no range or pull request. Leave one out.")
+    asked.end = workspace.STAGED
+
+
+def _locate_pull(asked: Subject, args: Namespace, repo: Path, inherited: Review) -> None:
+    asked.pull = pulls.named(repo, args.pr) if args.pr else inherited.pull
     assert asked.pull
     asked.pull.branch = args.diff or asked.pull.branch
     asked.base, asked.end = pulls.fetch(repo, asked.pull)
     asked.store = str(pulls.store_of(repo))
 
 
-def start(order: Order, folder: str | None, settings: Config) -> Run:
-    run = brief.start(order.request, folder, order.repo, settings, order.packet)
-    if (last := order.earlier) and run.load().findings is None:
-        earlier.carry(run, last, has_changed=bool(packet.changed_since(last.run, last.records.review, order.repo)))
-    if order.request.subject:
+def start(inputs: Inputs, folder: str | None, settings: Config) -> Run:
+    run = brief.start(inputs.request, folder, inputs.repo, settings, inputs.packet)
+    if inputs.request.subject:
         _describe(run, settings)
     return run
 
 
 def _describe(run: Run, settings: Config) -> None:
-    """What will and will not be seen or run, before any call is spent."""
+    """What will and will not be seen or run, inherited any call is spent."""
     review = records.read(run.load()).review
-    if unreadable := [path for path in review.not_shown if path not in review.unseen]:
-        note(f"Changed, but shown to nobody: {listed(unreadable, 20)}")
+    if only_named := [path for path in review.not_shown if path not in review.unseen]:
+        note(f"Changed, but shown to nobody: {listed(only_named, 20)}")
     if review.unseen:
         causes = listed((f"{path} ({why})" for path, why in review.unseen.items()), 20)
         note(f"Changed, but not shown whole. These stand against ship until the operator waives them: {causes}")

@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     repo = run_at(args.run).repo if is_run(args.run) else repo_of(args)
     settings = config.load(repo)
-    run = _subject.start(_subject.order_of(args, repo, settings), args.run, settings)
+    run = _subject.start(_subject.read_inputs(args, repo, settings), args.run, settings)
     status = run.load()
     say(args.json, {"run": str(run.path), "brief": status.brief, "review": status.review}, str(run.path))
     return DONE

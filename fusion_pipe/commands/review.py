@@ -1,12 +1,12 @@
 from argparse import ArgumentParser, Namespace
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
-import anyio
 from msgspec.structs import replace
 
 from fusion_pipe import brief, config, rounds
 from fusion_pipe.commands import _calling, _subject, fan, repo_of
-from fusion_pipe.commands._subject import Order
+from fusion_pipe.commands._subject import Inputs
 from fusion_pipe.config import Config, roster
 from fusion_pipe.model import ROLES, Participant, Round, Seat
 from fusion_pipe.review import dispositions, evidence, findings, mode, presets, records, reports, suites
@@ -28,15 +28,15 @@ def main(args: Namespace) -> int:
     settings = config.load(repo, args.timeout)
     if is_run(args.run) and not _subject.names_work(args):
         return _review(_subject.briefed_for_review(args.run), None, settings, args)
-    order = _subject.order_of(args, repo, settings, is_review=True)
-    chosen = None if is_run(args.run) else _choose(order, settings, args)
-    with _briefed(order, chosen, settings, args) as run:
+    inputs = _subject.read_inputs(args, repo, settings, is_review=True)
+    chosen = None if is_run(args.run) else _choose(inputs, settings, args)
+    with _briefed(inputs, chosen, settings, args) as run:
         return _review(run, chosen, settings, args)
 
 
-def _choose(order: Order, settings: Config, args: Namespace) -> list[Participant]:
+def _choose(inputs: Inputs, settings: Config, args: Namespace) -> list[Participant]:
     """Before a run is made, so that a reviewer who cannot be called leaves none behind."""
-    chosen = presets.without_author(roster.choose(args.member, args.panel, settings), order.request.subject.author)
+    chosen = presets.without_author(roster.choose(args.member, args.panel, settings), inputs.request.subject.author)
     first = _first_round(chosen)
     rounds.admit(first, first.seats, settings)
     return chosen
@@ -47,15 +47,15 @@ def _first_round(members: list[Participant]) -> Round:
 
 
 def _briefed(
-    order: Order, chosen: list[Participant] | None, settings: Config, args: Namespace
+    inputs: Inputs, chosen: list[Participant] | None, settings: Config, args: Namespace
 ) -> AbstractContextManager[Run]:
     folder = args.run
     if chosen and not folder:
-        unfinished = brief.unfinished(order.request, order.repo, _first_round(chosen), args.detach)
+        unfinished = brief.unfinished(inputs.request, inputs.repo, _first_round(chosen), args.detach)
         folder = str(unfinished.path) if unfinished else None
     if args.dry_run and not is_run(folder):
-        return brief.scratch_run(order.request, order.repo, settings, order.packet)
-    return nullcontext(_subject.start(order, folder, settings))
+        return brief.scratch_run(inputs.request, inputs.repo, settings, inputs.packet)
+    return nullcontext(_subject.start(inputs, folder, settings))
 
 
 def _review(run: Run, chosen: list[Participant] | None, settings: Config, args: Namespace) -> int:
@@ -87,17 +87,18 @@ async def _read_and_test(store: RunStore, round_: Round) -> None:
 
     def test_findings(*_: object) -> None:
         findings.gather(run, copy)
-        group.start_soon(collector.prove_all)
+        tasks.start(collector.prove_all)
 
-    async with anyio.create_task_group() as group:
-        group.start_soon(collector.check_all, wanted)
-        test_findings()  # those of an earlier review
-        await rounds.play(replace(round_, on_reply=test_findings), store)
+    async with rounds.side_by_side() as tasks:
+        tasks.start(partial(collector.check_all, wanted))
+        tasks.start(collector.prove_all)  # the findings of an earlier review
+        tasks.start(partial(rounds.play, replace(round_, on_reply=test_findings), store))
+    findings.gather(run, copy)
     collector.end()
 
 
 def _write_result(run: Run) -> None:
-    """Into the status, so that `status --wait` prints the same and has the same exit code."""
+    """The checks are its last round, so that round keeps what it prints and how it exits, for `status --wait`."""
     with run.edit() as status:
         kept = records.read(status)
         dispositions.prepare(run, kept)

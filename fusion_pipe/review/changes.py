@@ -1,7 +1,7 @@
 """What changed between a base and the frozen tree, file by file."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from fusion_pipe.workspace import MAX_FILE, history
 _KINDS = {"A": "added", "D": "deleted", "M": "modified", "T": "changed in type", "R": "renamed"}
 _WITHHELD = {"credentials": "a credential file", "large": "large", "unreadable": "unreadable"}
 BINARY = "binary"
+_EXECUTABLE = "100755"
 _HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)")
 _WIDE_CONTEXT = 12  # lines
 
@@ -30,6 +31,7 @@ class Change(Struct):
     wide_patch: str = ""  # the same, with more context
     is_since: bool = False  # it starts from an earlier review's work, and not from the base
     summary: str = ""  # shown in place of the patch
+    submodule_was: str | None = None  # if it is a submodule now: the commit that it had, or ""
     not_shown: str | None = None  # why; with a patch, that shows only a part of the change
 
 
@@ -56,7 +58,7 @@ def rows(patch: str) -> Iterator[Row]:
 def bases(run: Run, base: str | None) -> dict[str, str | None]:
     """For each layer, the commit to compare with. A nested repo's is the one that the base around it points to."""
     layers = run.snapshot.layers
-    found = {"": base or layers[""].head}
+    found = {"": layers[""].head if base is None else base or None}
     for prefix in sorted(layers.keys() - {""}):
         outer = max((other for other in found if prefix.startswith(other)), key=len)
         name = f"{found[outer]}:{prefix.removeprefix(outer)[:-1]}"
@@ -69,7 +71,12 @@ def bases(run: Run, base: str | None) -> dict[str, str | None]:
 
 def of_work(run: Run, commits: dict[str, str | None]) -> list[Change]:
     layers = sorted(run.snapshot.layers.items())
-    return [change for prefix, layer in layers for change in _between(run, prefix, layer, commits[prefix], layer.tree)]
+    found = [change for prefix, layer in layers for change in _between(run, prefix, layer, commits[prefix], layer.tree)]
+    for change in found:
+        # A submodule's own changes are shown only where its old commit is at hand.
+        if change.submodule_was is not None and commits.get(f"{change.path}/") != change.submodule_was:
+            change.not_shown = "what is inside this repo"
+    return found
 
 
 def of_index(run: Run) -> list[Change]:
@@ -102,14 +109,26 @@ def _between(
         old = old or workspace.Worktree(git, layer.object_format).base
         differences = git.differences("diff-tree", "-r", old, new)
         sides = {path: (change.old, change.new) for path, change in differences.items()}
-        withheld = {path: _WITHHELD[run.snapshot.left_out[prefix + path]] for path in sides.keys() & layer.withheld}
-        withheld |= {path: _WITHHELD["credentials"] for path in sides if redact.CREDENTIAL_FILE.search(path)}
+        withheld = _withheld(run, prefix, layer, sides)
         why_not, secrets = _inspect(git, {path: pair for path, pair in sides.items() if path not in withheld})
         hidden = withheld | why_not
         shown = {path: pair[1] for path, pair in sides.items() if path not in hidden}
         found = _patches(git, old, workspace.write_tree(git, old, shown), prefix, secrets) if shown else []
+    for change in found:
+        change.submodule_was = _old_commit(*sides[change.path.removeprefix(prefix)])
     found += [Change(prefix + p, _KINDS[differences[p].letter], prefix + p, not_shown=why) for p, why in hidden.items()]
     return sorted(found, key=lambda change: change.path)
+
+
+def _old_commit(old: str | None, new: str | None) -> str | None:
+    return (old or "")[7:] if (new or "").startswith(SUBMODULE) else None
+
+
+def _withheld(run: Run, prefix: str, layer: Layer, paths: Collection[str]) -> dict[str, str]:
+    """By path, why its content was never stored."""
+    left_out = run.snapshot.left_out  # it lacks what `carry:` brings into the copy all the same
+    found = {path: _WITHHELD[left_out.get(prefix + path, "large")] for path in layer.withheld if path in paths}
+    return found | {path: _WITHHELD["credentials"] for path in paths if redact.CREDENTIAL_FILE.search(path)}
 
 
 def _inspect(git: Git, sides: dict[str, tuple[str | None, str | None]]) -> tuple[dict[str, str], redact.Secrets]:
@@ -122,6 +141,8 @@ def _inspect(git: Git, sides: dict[str, tuple[str | None, str | None]]) -> tuple
 
 def _why_not_shown(old: str | None, new: str | None, unfit: dict[str, str]) -> str | None:
     of_old, of_new = unfit.get((old or "")[7:]), unfit.get((new or "")[7:])
+    if of_new == BINARY and ((old and not of_old) or (new or "").startswith(_EXECUTABLE)):
+        return "binary, but executable or text until now"  # a script runs even with stray bytes at its end
     if new and of_old == BINARY:  # text that replaces a binary file is still shown
         return of_new
     return of_new or of_old

@@ -1,5 +1,7 @@
 """`--after`: what an earlier review found, what has changed since, and how much of the work must be read again."""
 
+from pathlib import Path
+
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
@@ -12,7 +14,6 @@ from fusion_pipe.review.quotes import Locator
 from fusion_pipe.review.records import CONFIRMED, GONE, Finding, Records, Review
 from fusion_pipe.run import Run, run_at
 from fusion_pipe.util.text import fenced, one_line
-from fusion_pipe.workspace import copies
 
 
 class Earlier(Struct):
@@ -63,20 +64,29 @@ def told(earlier: Earlier) -> str:
     return prompts.render("parts/earlier", findings="\n\n".join(entries)) if entries else "It found nothing."
 
 
-def carry(run: Run, earlier: Earlier, has_changed: bool) -> None:
-    """Bring its findings to this copy. They are open until something shows otherwise."""
-    since = {change.old_path: change for change in changes.since(earlier.run, run)} if earlier.records.findings else {}
-    with copies.frozen(run, shared=False) as copy, records.edit(run) as (status, kept):
-        locator, status.mode = Locator(run, kept.review, copy), "review"
-        for finding in earlier.records.findings:
-            carried = _moved(finding, since.get(finding.file), locator)
-            held = [seen.wording for seen in finding.evidence if seen.result == CONFIRMED and seen.wording is not None]
-            carried.proved, carried.confirmed, carried.evidence = held or finding.proved, False, []
-            carried.was_confirmed |= finding.confirmed
-            carried.work_changed |= has_changed
-            carried.state = "open"
-            carried.settle()
-            kept.findings.append(carried)
+def carried(earlier: Earlier, review: Review, since: list[Change], run: Run, copy: Path) -> list[Finding]:
+    """Its findings, at their places in this copy. They are open until something shows otherwise."""
+    locator, by_old_path = Locator(run, review, copy), {change.old_path: change for change in since}
+    has_changed, found = _has_changed(earlier, review, run), []
+    for finding in earlier.records.findings:
+        moved = _moved(finding, by_old_path.get(finding.file), locator)
+        held = [seen.wording for seen in finding.evidence if seen.result == CONFIRMED and seen.wording is not None]
+        moved.proved, moved.confirmed, moved.evidence = held or finding.proved, False, []
+        moved.was_confirmed |= finding.confirmed
+        moved.work_changed |= has_changed
+        moved.state = "open"
+        moved.settle()
+        found.append(moved)
+    return found
+
+
+def _has_changed(earlier: Earlier, review: Review, run: Run) -> bool:
+    """If only named files were reviewed, only those count. Their copies are named by their hashes."""
+    before = earlier.records.review
+    trees_then, trees_now = ([layer.tree for layer in one.snapshot.layers.values()] for one in (earlier.run, run))
+    is_whole_tree = bool(before.bases) or not before.artifacts
+    is_file_edited = any(review.artifacts.get(name) != kept for name, kept in before.artifacts.items())
+    return is_file_edited or (is_whole_tree and trees_then != trees_now)
 
 
 def _moved(finding: Finding, change: Change | None, locator: Locator) -> Finding:

@@ -9,7 +9,8 @@ from fusion_pipe.run.report import View
 from fusion_pipe.util.files import Json
 from fusion_pipe.util.text import fenced, plain
 
-_MOST_CHARACTERS = 60_000  # GitHub refuses a body over 65,536
+# GitHub refuses a body over 65,536 characters, and each of a text's two fences can be as long as the text.
+_MOST_CHARACTERS = 20_000
 
 
 def render(view: View) -> str:
@@ -55,6 +56,6 @@ def _comment(view: View, finding: Finding) -> str:
 def _inert(lines: list[str]) -> str:
     """In a code block, a model's words mention nobody and load no image."""
     text = plain("\n".join(lines))
-    if len(text) > _MOST_CHARACTERS // 3:  # a run of backticks makes both fences as long as itself
-        text = text[: _MOST_CHARACTERS // 3] + "\n[The rest is in the run's aggregate.md.]"
+    if len(text) > _MOST_CHARACTERS:
+        text = text[:_MOST_CHARACTERS] + "\n[The rest is in the run's aggregate.md.]"
     return fenced(text)

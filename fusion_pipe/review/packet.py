@@ -39,13 +39,17 @@ def build(request: Request, last: Earlier | None, config: Config, run: Run, copy
     if asked.is_diff:
         review.suites = [suite.name for suite in suites.required(run, copy, config, list(review.files))]
     overview = _overview(asked, work, staged)
+    carried = None
     if last:
-        work = _go_on_from(last, review, run, work)
+        since = changes.since(last.run, run)
+        carried = earlier.carried(last, review, since, run, copy)
+        work = _go_on_from(last, review, run, work, since)
         overview["The earlier review"] = earlier.told(last)
         overview["What has changed since"] = prompts.render("parts/since") if review.is_since_earlier else ""
     by_path = _sections(work, staged, request.named)
     role = review.role if request.subject else "draft"
-    return Packet(overview, by_path, role, asked.author, msgspec.to_builtins(review), frozenset(review.files))
+    stored_review, stored_findings = msgspec.to_builtins((review, carried))
+    return Packet(overview, by_path, role, asked.author, stored_review, stored_findings, frozenset(review.files))
 
 
 def _record(request: Request, asked: Subject, work: list[Change], staged: list[Change], run: Run) -> Review:
@@ -69,12 +73,14 @@ def _overview(asked: Subject, work: list[Change], staged: list[Change]) -> dict[
     }
 
 
-def _go_on_from(last: Earlier, review: Review, run: Run, work: list[Change]) -> list[Change]:
+def _go_on_from(last: Earlier, review: Review, run: Run, work: list[Change], since: list[Change]) -> list[Change]:
     """Note in the review what it takes over from the earlier one. Returns the changes to show."""
     review.asked_about = [finding.id for finding in last.unfixed]
-    since = changes.since(last.run, run) if work and earlier.has_read_the_rest(last, review, run) else []
+    if not earlier.has_read_the_rest(last, review, run):
+        return work
     # What either review could not show whole is shown as it differs from the base.
-    partial = {*last.records.review.not_shown, *review.not_shown, *(c.path for c in since if c.not_shown)}
+    partial = {*last.records.review.not_shown, *review.not_shown}
+    partial |= {change.path for change in since if change.not_shown or change.old_path in partial}
     shown = [change for change in since if change.path not in partial]
     whole = [change for change in work if change.path in partial]
     if not shown or _size([*shown, *whole]) >= _size(work):

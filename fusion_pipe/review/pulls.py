@@ -89,7 +89,7 @@ def _opened(repo: Path) -> Iterator[Git]:
     folder, users = store_of(repo), user_git(repo)
     listed = users.records("config", "-z", "--local", "--includes", "--get-regexp", _LOGIN_SETTINGS, check=False)
     settings = {key: value for key, _, value in (entry.partition("\n") for entry in listed)}
-    # A kept pack leaves the user's objects alone, where unpacking would touch each one that it holds already.
+    # If git unpacked what it fetches, it would set the time of each object that the user's repo holds already.
     settings |= {"fetch.unpackLimit": "1", "gc.auto": "0", "maintenance.auto": "false", "fetch.writeCommitGraph": "0"}
     env = {name: value for name, value in os.environ.items() if name.startswith(_LOGIN_VARIABLES)}
     store = Git(folder, env | {"GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}, settings)

@@ -60,8 +60,8 @@ class Review(Struct, kw_only=True):
     frozen: dict[str, str | None] = field(default_factory=dict)  # the same in the copy, where that is a range's end
     renamed: dict[str, str] = field(default_factory=dict)  # by path, the old one
     artifacts: dict[str, str] = field(default_factory=dict)  # by path, the run's copy of each file that the user named
-    not_shown: list[str] = field(default_factory=list)
-    unseen: dict[str, str] = field(default_factory=dict)  # by path, why: those of them that may be text
+    not_shown: list[str] = field(default_factory=list)  # the changed files that reviewers do not see whole
+    unseen: dict[str, str] = field(default_factory=dict)  # by path, why: those of them that stand against `ship`
     staged: list[str] = field(default_factory=list)  # where the index held a third version, shown beside the work
     suites: list[str] = field(default_factory=list)  # the checks that must run, unless the configuration names others
     waivers: dict[str, str] = field(default_factory=dict)  # by "check NAME", "file PATH", "file GLOB" or "preset"

@@ -1,9 +1,12 @@
 """How one file's change is shown: as numbered hunks, or as a summary where it is large and no person wrote it."""
 
 import re
-from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
+from pathspec import GitIgnoreSpec
+
+from fusion_pipe.errors import FusionError
 from fusion_pipe.review.changes import Change, rows
 from fusion_pipe.util.git import private_git
 from fusion_pipe.util.text import fenced, listed, note, one_line
@@ -19,12 +22,15 @@ _FILE_HEADER = re.compile(r"(diff --git|---|\+\+\+|similarity index|rename from|
 
 
 def matches(path: str, glob: str) -> bool:
-    """As in .gitignore: a folder stands for all in it, and a glob with no slash fits at any depth."""
-    pattern = glob.removeprefix("./").removeprefix("**/").strip("/")
-    is_anchored = "/" in glob.rstrip("/") and not glob.startswith("**/")
-    starts = [""] if is_anchored else ["", "*/"]
-    forms = {start + form for start in starts for form in (pattern, pattern.replace("/**/", "/"))}
-    return any(fnmatchcase(path, form) or fnmatchcase(path, f"{form}/*") for form in forms)
+    return _pattern(glob).match_file(path)
+
+
+@cache
+def _pattern(glob: str) -> GitIgnoreSpec:
+    try:
+        return GitIgnoreSpec.from_lines([glob.removeprefix(".") if glob.startswith("./") else glob])
+    except ValueError as error:
+        raise FusionError(f"--exclude {glob} is no pattern. Write it as in .gitignore.") from error
 
 
 def exclude(changes: list[Change], globs: list[str]) -> None:

@@ -21,7 +21,7 @@ class Subject(Struct, kw_only=True):
     """What the user asked to have reviewed, and how."""
 
     is_diff: bool = False
-    base: str | None = None  # None is the current commit
+    base: str | None = None  # None is the current commit, and "" the time before the first
     end: str | None = None  # a commit's name, or workspace.STAGED; None is the working tree
     pull: Pull | None = None
     store: str | None = None  # where the pull request was fetched to
@@ -47,11 +47,11 @@ def resolve(repo: Path, spec: str) -> tuple[str | None, str | None]:
     tip = workspace.commit(git, end or "HEAD")
     base = merge_base(git, workspace.commit(git, start or "HEAD"), tip, spec)
     upstream = _upstream(git, start)
-    landed = git("merge-base", upstream, tip, check=False) if upstream else ""
-    if landed not in ("", base, tip) and git("merge-base", base, landed, check=False) == base:
+    newer_base = git("merge-base", upstream, tip, check=False) if upstream else ""
+    if newer_base not in ("", base, tip) and git("merge-base", base, newer_base, check=False) == base:
         short_name = git("rev-parse", "--abbrev-ref", upstream)
         note(f"Your {start} is behind {short_name}, so the base is taken from {short_name}.")
-        return landed, end
+        return newer_base, end
     return base, end
 
 
@@ -73,18 +73,21 @@ def _exists(git: Git, ref: str) -> bool:
     return bool(git("show-ref", "--verify", ref, check=False))
 
 
-def usual_spec(repo: Path) -> str:
-    """`--diff` for a review that names no work: what is uncommitted, or else the branch."""
+def usual(repo: Path) -> tuple[str | None, str | None]:
+    """The base and the end for a review that names no work: what is uncommitted, or else the branch."""
     worktrees = (worktree for _, worktree in workspace.worktrees(repo))
     if not (repo / ".git").exists() or any(worktree.work or worktree.staged for worktree in worktrees):
-        return ""
+        note("This is the uncommitted work.")
+        return None, None
     git = user_git(repo)
     remotes = [f"refs/remotes/{remote}" for remote in remotes_of(git)]
     candidates = [f"{remote}/{name}" for remote in remotes for name in ("HEAD", *_USUAL_BRANCHES)]
     candidates += [f"refs/heads/{name}" for name in _USUAL_BRANCHES]
     if not (default := next((ref for ref in candidates if _exists(git, ref)), None)):
         raise FusionError("nothing is uncommitted, and no default branch was found. Name a base with --diff BASE.")
-    return git("rev-parse", "--abbrev-ref", default)
+    branch = git("rev-parse", "--abbrev-ref", default)
+    note(f"Nothing is uncommitted, so this is the branch since {branch}.")
+    return resolve(repo, branch)
 
 
 def remotes_of(git: Git) -> list[str]:

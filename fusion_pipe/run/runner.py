@@ -113,6 +113,8 @@ async def _until_stopped(store: RunStore, work: Callable[[], Awaitable[T]]) -> l
         except Exception as error:  # raised below, where no group wraps it
             failure = error
         group.cancel_scope.cancel()
+    while isinstance(failure, ExceptionGroup):
+        failure = failure.exceptions[0]
     if failure:
         raise failure
     return results
