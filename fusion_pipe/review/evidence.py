@@ -44,7 +44,10 @@ class Collector:
         self.store, self.run, self.config, self.copy = store, store.run, store.config, copy
         self.review = records.read(store.status).review
         self.trials = TrialRunner(self.run, self.config, self.review, timeout)
-        self.suites = [*suites.configured(self.config), *suites.detected_in(self.run, copy)]
+        self.suites = [
+            *suites.configured(self.config),
+            *suites.detected_in(self.run, copy, bool(self.config.sandbox.image)),
+        ]
         self._checked: list[str] = []
         self._tried: list[tuple[str, int]] = []
         self._unloaded: list[tuple[str, Evidence]] = []
@@ -116,7 +119,7 @@ class Collector:
             return f"refused: {why}"
         if why and not config.is_trusted(self.run.repo):
             return f"refused: {why}; or, if this repo is yours, run `fusion-pipe trust`"
-        return None if self.config.sandbox.image else suite.missing
+        return suite.missing
 
     async def _prove(self, finding: Finding, index: int) -> None:
         wording = finding.wordings[index]
@@ -145,7 +148,9 @@ class Collector:
         if not (suite := suites.for_proof(proof.path, wording.check, self.suites)):
             return (
                 proof,
-                Judgement(NOT_RUN, f"no test runner was found for {proof.path}; see `checks:` in docs/review.md"),
+                Judgement(
+                    NOT_RUN, f"no test runner was found for {proof.path}; name one under `checks:` (docs/proofs.md)"
+                ),
                 {},
             )
         if why := self._why_not_runnable(suite, may_be_unconfined=False):

@@ -1,6 +1,5 @@
 """Which tests a repo has: the checks that the configuration names, or else what its own manifests show."""
 
-import re
 import shlex
 from functools import lru_cache
 from pathlib import Path
@@ -9,7 +8,7 @@ from msgspec import Struct
 
 from fusion_pipe.config import Config
 from fusion_pipe.config.schema import Check
-from fusion_pipe.review.runners import Project, Runner, go, javascript, python, rust
+from fusion_pipe.review.runners import Project, Runner, go, javascript, python, rust, starts
 from fusion_pipe.run import Run
 from fusion_pipe.util.git import user_git
 from fusion_pipe.util.text import one_line
@@ -61,8 +60,7 @@ def _runner_in(command: list[str]) -> Runner | None:
     """A runner inside a shell's script is out of reach, and a command with {report} writes its own."""
     if REPORT in " ".join(command) or any(word in ("-c", "-lc") for word in command[1:2] if command[0].endswith("sh")):
         return None
-    words = " ".join(word.replace(" ", "_") for word in command)
-    return next((runner for runner in RUNNERS if re.search(runner.in_command, words)), None)
+    return next((runner for runner in RUNNERS if starts(command, runner.in_command)), None)
 
 
 def detected(project: Project) -> list[Suite]:
@@ -70,23 +68,22 @@ def detected(project: Project) -> list[Suite]:
     for runner in RUNNERS:
         for found in runner.find(project):
             name = f"{runner.name}:{found.folder[:-1]}" if found.folder else runner.name
-            suites.append(
-                Suite(name, found.command, runner, found.folder, missing=found.missing, workspace=found.workspace)
-            )
+            missing = None if project.is_in_image else found.missing
+            suites.append(Suite(name, found.command, runner, found.folder, missing=missing, workspace=found.workspace))
     return sorted(suites, key=lambda suite: suite.name)
 
 
 @lru_cache(1)
-def detected_in(run: Run, copy: Path) -> list[Suite]:
+def detected_in(run: Run, copy: Path, is_in_image: bool) -> list[Suite]:
     dependencies = [path for path, why in run.snapshot.left_out.items() if why == "dependencies"]
-    return detected(Project(copy, copies.paths(copy), run.repo, dependencies))
+    return detected(Project(copy, copies.paths(copy), run.repo, dependencies, is_in_image))
 
 
-def detected_in_repo(repo: Path) -> list[Suite]:
+def detected_in_repo(repo: Path, is_in_image: bool = False) -> list[Suite]:
     """With no run, for `doctor`."""
     git, others = user_git(repo), ("ls-files", "-z", "--others", "--exclude-standard")
     ignored = git.records(*others, "--ignored", "--directory", check=False)
-    return detected(Project(repo, git.records(*others, "--cached", check=False), repo, ignored))
+    return detected(Project(repo, git.records(*others, "--cached", check=False), repo, ignored, is_in_image))
 
 
 def required(run: Run, copy: Path, config: Config, changed: list[str]) -> list[Suite]:
@@ -98,7 +95,7 @@ def required(run: Run, copy: Path, config: Config, changed: list[str]) -> list[S
         folder = suite.folder if suite.workspace is None else suite.workspace
         return not changed or any(path.startswith(folder) for path in changed)
 
-    return list(filter(is_touched, detected_in(run, copy)))
+    return list(filter(is_touched, detected_in(run, copy, bool(config.sandbox.image))))
 
 
 def for_proof(path: str, named: str | None, suites: list[Suite]) -> Suite | None:

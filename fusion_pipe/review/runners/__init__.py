@@ -17,9 +17,10 @@ from msgspec import Struct, field
 PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
 NOT_SET_UP = "not set up"  # a fixture or hook failed, so the test itself never ran
 NOT_LOADED = "not loaded"  # of a file, a package or the whole command: it may hide any number of tests
-# Options whose value is a path, which is then no test to run.
+# Options whose value may be a path, or look like one, and is no test to run.
 _PATH_OPTIONS = {"-c", "-p", "-r", "--config", "--cov", "--deselect", "--dir", "--exclude", "--file", "--ignore"}
 _PATH_OPTIONS |= {"--import", "--loader", "--opts", "--project", "--require", "--root", "--rootDir", "--rootdir"}
+_PATH_OPTIONS |= {"-k", "-m", "--cov-config", "--env-file", "--mode", "--package", "--setupFiles", "--tsconfig"}
 
 
 class Test(Struct, frozen=True):
@@ -31,8 +32,11 @@ class Test(Struct, frozen=True):
 class Project:
     """The frozen files, for a runner to look through. `repo` is the user's, where the dependencies are installed."""
 
-    def __init__(self, copy: Path, paths: list[str], repo: Path, dependencies: list[str]) -> None:
+    def __init__(
+        self, copy: Path, paths: list[str], repo: Path, dependencies: list[str], is_in_image: bool = False
+    ) -> None:
         self.copy, self.paths, self.repo, self.dependencies = copy, paths, repo, dependencies
+        self.is_in_image = is_in_image  # where what the user has installed does not count
 
     @cached_property
     def by_name(self) -> dict[str, list[str]]:
@@ -78,6 +82,11 @@ class Runner(Struct, frozen=True):
 def ancestors(folder: str) -> list[str]:
     """The folder, and each one above it up to the top."""
     return [*(folder[: slash.end()] for slash in reversed(list(re.finditer("/", folder)))), ""]
+
+
+def starts(command: list[str], in_command: str) -> bool:
+    """Whether the command has a runner's pattern among its words, and not just inside a quoted one."""
+    return bool(re.search(in_command, " ".join(re.sub(r"\s", "_", word) for word in command)))
 
 
 def without_targets(command: list[str], runner: str, folder: Path) -> list[str]:

@@ -23,6 +23,7 @@ from fusion_pipe.review.runners import (
 from fusion_pipe.util import files
 
 _OUTCOMES = {"pass": PASSED, "fail": FAILED, "skip": SKIPPED}
+_NOT_BUILT = re.compile(r"(?m)^FAIL\t(\S+) \[(?:build|setup) failed\]$")  # older releases give no event for this
 
 
 def _find(project: Project) -> Iterator[Found]:
@@ -65,7 +66,7 @@ def _read(report: str, stdout: str) -> list[Test]:
             finished.add(package)
         elif action == "fail" and package not in finished:
             tests.append(Test(str(package), NOT_LOADED))
-    return tests
+    return tests + [Test(package, NOT_LOADED) for package in _NOT_BUILT.findall(stdout)]
 
 
 def _users_cache(package: Path) -> Path:

@@ -6,6 +6,7 @@ import shlex
 import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from fusion_pipe.review.runners import (
@@ -19,6 +20,7 @@ from fusion_pipe.review.runners import (
     Test,
     ancestors,
     read_own,
+    starts,
     without_targets,
 )
 from fusion_pipe.util.files import Json
@@ -31,17 +33,28 @@ _IN_COMMAND = {
     "mocha": r"(^|[ /])_?mocha( |$)",
     "node": r"(^|[ /])(node|tsx) (\S+ )*--test( |$)",
 }
-# Options of a package's script that would hold up, cut short or redirect a run. Some take a value.
-_DROPPED = re.compile(
-    r"--(watch\w*|coverage\S*|typecheck\S*|ui|bail(=.*)?|experimental-test-coverage|update\w*)|-[wbu]"
-)
-_DROPPED_WITH_VALUE = re.compile(r"(-R|--(test-)?reporters?(-destination|-options?)?|--outputFile)(=.*)?")
+# Options that would hold up, cut short or redirect a run. A letter means something else to each runner.
+_DROPPED_SWITCHES = {
+    "vitest": r"--(watch|ui|update|coverage(\.enabled)?|typecheck(\.enabled|\.only)?)|-[wu]",
+    "jest": r"--(watch|watchAll|updateSnapshot|coverage|collectCoverage|bail)|-[bu]",
+    "mocha": r"--(watch|bail)|-[wb]",
+    "node": r"--(watch|test-update-snapshots|experimental-test-coverage)",
+}
+_DROPPED_WITH_VALUE = {
+    "vitest": r"--(bail|reporter|outputFile[\w.]*)",
+    "jest": r"--(reporters|outputFile)",
+    "mocha": r"--reporter(-options?)?|-[RO]",
+    "node": r"--test-reporter(-destination)?",
+}
 
 
 def _find(runner: str, project: Project) -> Iterator[Found]:
     for folder in project.by_name.get("package.json", ()):
         manifest = _manifest(project, folder)
-        name, command = _from_scripts(manifest) or _from_dependencies(manifest)
+        # A workspace's root may hold a runner only for its members.
+        name, command = _from_scripts(manifest) or _from_dependencies(
+            {} if _is_workspace(project, folder) else manifest
+        )
         if name == runner and "node_modules/" not in folder:
             workspaces = (above for above in ancestors(folder) if _is_workspace(project, above))
             command, missing = _installed(project, folder, command)
@@ -72,30 +85,38 @@ def _from_scripts(manifest: Json) -> tuple[str, list[str]] | None:
             except ValueError:
                 continue
             for runner, pattern in _IN_COMMAND.items():
-                if re.search(pattern, " ".join(words)):
+                if starts(words, pattern):
                     return runner, _unwrapped(words, runner)
     return None
 
 
+def _start(words: list[str], runner: str) -> int:
+    """The place of the runner's program, after any wrapper."""
+    program = rf"(.*/)?(node|tsx|_?{runner}(\.js)?)"
+    return next((index for index, word in enumerate(words) if re.fullmatch(program, word)), 0)
+
+
 def _unwrapped(words: list[str], runner: str) -> list[str]:
     variables = [word for word in words if re.fullmatch(r"[A-Z_]+=.*", word)]
-    start = next(
-        index for index, word in enumerate(words) if word in ("node", "tsx") or re.search(f"{runner}(.js)?$", word)
-    )
-    kept, is_value = [], False
-    for word in words[start:]:
-        if not (is_value or _DROPPED.fullmatch(word) or _DROPPED_WITH_VALUE.fullmatch(word)):
+    command = _cleaned(words[_start(words, runner) :], runner)
+    return ["env", *variables, *command] if variables else command
+
+
+def _cleaned(command: list[str], runner: str) -> list[str]:
+    start = _start(command, runner)
+    kept = command[: start + 1]
+    switch, with_value = _DROPPED_SWITCHES[runner], _DROPPED_WITH_VALUE[runner]
+    for before, word in pairwise(command[start:]):
+        is_option = re.fullmatch(f"({switch}|{with_value})(=.*)?", word)
+        is_value = re.fullmatch(with_value, before) or re.fullmatch(rf"({switch}) (true|false|\d+)", f"{before} {word}")
+        if not is_option and not is_value:
             kept.append(word)
-        is_value = bool(_DROPPED_WITH_VALUE.fullmatch(word)) and "=" not in word
-    return ["env", *variables, *kept] if variables else kept
+    return kept
 
 
 def _from_dependencies(manifest: Json) -> tuple[str | None, list[str]]:
-    """Only for a package that is no workspace's root, whose runner may be there for its members."""
     needed = manifest["devDependencies"] if isinstance(manifest.get("devDependencies"), dict) else {}
-    runner = next(
-        (name for name in ("vitest", "jest", "mocha") if name in needed and "workspaces" not in manifest), None
-    )
+    runner = next((name for name in ("vitest", "jest", "mocha") if name in needed), None)
     return runner, [runner or ""]
 
 
@@ -105,29 +126,33 @@ def _installed(project: Project, folder: str, command: list[str]) -> tuple[list[
     program = command[place].rpartition("/")[2]
     if program == "node":
         return command, None if shutil.which("node") else "node is not installed"
-    for above in ancestors(folder):
+    for above in () if project.is_in_image else ancestors(folder):
         if (project.repo / above / "node_modules/.bin" / program).exists():
             return [*command[:place], f"{{top}}/{above}node_modules/.bin/{program}", *command[place + 1 :]], None
     return command, f"{program} is not in node_modules; install the package's dependencies"
 
 
 def _vitest(command: list[str], folder: Path) -> list[str]:
-    words = [word for word in command if word not in ("watch", "dev")]
+    words = _cleaned(command, "vitest")
+    place = _start(words, "vitest") + 1
+    if words[place : place + 1] in (["watch"], ["dev"]):
+        words[place] = "run"
     return [*words, "--watch=false", "--reporter=json", "--outputFile={report}", "--bail=0", "--coverage.enabled=false"]
 
 
 def _jest(command: list[str], folder: Path) -> list[str]:
-    return [*command, "--ci", "--json", "--outputFile={report}", "--bail=0", "--coverage=false", "--watchman=false"]
+    report = ["--json", "--outputFile={report}"]
+    return [*_cleaned(command, "jest"), "--ci", *report, "--bail=0", "--coverage=false", "--watchman=false"]
 
 
 def _mocha(command: list[str], folder: Path) -> list[str]:
-    return [*command, "--reporter", "{tmp}/mocha-reporter.cjs"]
+    return [*_cleaned(command, "mocha"), "--reporter", "{tmp}/mocha-reporter.cjs"]
 
 
 def _node(command: list[str], folder: Path) -> list[str]:
     """Options must come before the files. Before version 21, node leaves it to the shell to expand a glob."""
     words = []
-    for word in command:
+    for word in _cleaned(command, "node"):
         is_glob = "*" in word and not word.startswith(("-", "/"))
         words += (is_glob and sorted(str(path.relative_to(folder)) for path in folder.glob(word))) or [word]
     place = words.index("--test") + 1
@@ -139,8 +164,10 @@ def _node(command: list[str], folder: Path) -> list[str]:
 def _one_file(
     name: str, for_suite: Callable[[list[str], Path], list[str]], command: list[str], folder: Path, path: str
 ) -> list[str]:
-    target = ["--runTestsByPath", path] if name == "jest" else [path]
-    return for_suite([*without_targets(command, "--test" if name == "node" else name, folder), *target], folder)
+    # Mocha adds the files that its config names to those that it is given.
+    target = {"jest": ["--runTestsByPath", path], "mocha": [path, f"--ignore=!{path}"]}.get(name, [path])
+    options = without_targets(_cleaned(command, name), "--test" if name == "node" else name, folder)
+    return for_suite([*options, *target], folder)
 
 
 def _read_jest(report: str, stdout: str) -> list[Test]:

@@ -30,6 +30,8 @@ def _packages(project: Project) -> dict[str, list[str]]:
 
 def _python(project: Project, folder: str) -> tuple[str, bool]:
     """The package's interpreter, and whether it has pytest. The repo's own is never run outside the sandbox."""
+    if project.is_in_image:
+        return "python3", False
     for above in ancestors(folder):
         own = [path for path in project.dependencies if path[:-1].rpartition("/")[0] == above.rstrip("/")]
         for path in sorted(path for path in own if (project.repo / path / "pyvenv.cfg").exists()):

@@ -12,6 +12,10 @@ module.exports = function (runner) {
     fs.appendFileSync(process.env.FUSION_REPORT, JSON.stringify(line) + "\n");
   };
   neverBail(runner.suite);
+  // A test that ends the process would make the rest look removed.
+  let hasEnded = false;
+  runner.on("end", () => (hasEnded = true));
+  process.on("exit", () => hasEnded || write({ fullTitle: () => "the rest of the suite" }, "not loaded"));
   runner.on("pass", (test) => write(test, "passed"));
   runner.on("pending", (test) => write(test, "skipped"));
   runner.on("fail", (test, error) => {
