@@ -23,16 +23,21 @@ _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", 
 _MACOS_SYSTEM = ["/System/Library", "/System/Cryptexes", "/Library", "/Applications", "/private/var/db", "/var/select"]
 _HOME_TOOLS = (".local/lib", ".local/pipx", ".local/share/pipx", ".local/share/uv", ".rustup", "go/pkg/mod")
 _BUBBLEWRAP_OPTIONS = {"read": "--ro-bind-try", "write": "--bind-try"}
+# A rule for a path also takes back what a rule for a folder around it gave.
 _SEATBELT_RULES = {
-    "read": "allow file-read*",
-    "write": "allow file-read* file-write*",
-    "hide": "deny file-read* file-write*",
+    "read": ["(allow file-read* {})", "(deny file-write* {})"],
+    "write": [
+        "(allow file-read* file-write* {})",
+        "(allow network-bind network-inbound (local unix-socket {}))",
+        "(allow network-outbound (remote unix-socket {}))",
+    ],
+    "hide": ["(deny file-read* file-write* {})"],
 }
 _CANARY = """
 import socket, sys
 secret, port = sys.argv[1:]
 for name, attempt in [
-    ("read the home folder", lambda: open(secret).read(1)[0]),
+    ("read the home folder", lambda: open(secret).read()),
     ("write outside", lambda: open(secret, "a").write("x")),
     ("use the network", lambda: socket.create_connection(("127.0.0.1", int(port)), 2)),
 ]:
@@ -41,6 +46,7 @@ for name, attempt in [
         sys.exit(f"it lets a program {name}")
     except OSError:
         pass
+print("confined")
 """
 
 
@@ -69,11 +75,15 @@ def kind() -> str:
 
 def command(policy: Policy) -> list[str]:
     """What to put before a command line."""
-    outer_first = sorted(policy.mounts, key=lambda mount: len(mount.path.parts))
-    return _seatbelt(outer_first, policy) if kind() == "seatbelt" else _bubblewrap(outer_first, policy)
+    return _seatbelt(policy) if kind() == "seatbelt" else _bubblewrap(policy)
 
 
-def _bubblewrap(outer_first: list[Mount], policy: Policy) -> list[str]:
+def _outer_first(unsorted: Iterable[Mount]) -> list[Mount]:
+    return sorted(unsorted, key=lambda mount: len(mount.path.parts))
+
+
+def _bubblewrap(policy: Policy) -> list[str]:
+    outer_first = _outer_first(policy.mounts)
     argv = ["bwrap", "--unshare-user", "--unshare-ipc", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     if not policy.network:
         argv.append("--unshare-net")
@@ -107,15 +117,26 @@ def _overlay(mount: Mount) -> list[str]:
     ]
 
 
-def _seatbelt(outer_first: list[Mount], policy: Policy) -> list[str]:
+def _seatbelt(policy: Policy) -> list[str]:
     """The last rule that matches wins. Paths go in as parameters, so that none is read as a rule."""
     rules, argv = [Path(__file__).with_name("seatbelt.sb").read_text()], ["sandbox-exec"]
     if policy.network:
-        rules.append("(allow network* mach-lookup system-socket)")
-    for number, mount in enumerate(outer_first):
-        rules.append(f'({_SEATBELT_RULES[mount.access]} (subpath (param "P{number}")))')
-        argv += ["-D", f"P{number}={mount.path.resolve()}"]
+        rules.append("(allow network* mach-lookup system-socket sysctl-read)")
+    real = _outer_first(Mount(mount.path.resolve(), mount.access) for mount in policy.mounts)
+    for number, mount in enumerate(real):
+        rules += [rule.format(f'(subpath (param "P{number}"))') for rule in _SEATBELT_RULES[mount.access]]
+        argv += ["-D", f"P{number}={mount.path}"]
+    for number, folder in enumerate(_around_guarded_paths(real)):
+        rules.append(f'(deny file-write-unlink (literal (param "F{number}")))')
+        argv += ["-D", f"F{number}={folder}"]
     return [*argv, "-p", "\n".join(rules), "--"]
+
+
+def _around_guarded_paths(real: list[Mount]) -> list[Path]:
+    """Seatbelt goes by paths, so renaming one of these writable folders would free what is guarded in it."""
+    writable = [mount.path for mount in real if mount.access == "write"]
+    around = {folder for mount in real if mount.access != "write" for folder in mount.path.parents}
+    return sorted(folder for folder in around if any(map(folder.is_relative_to, writable)))
 
 
 @cache
@@ -132,7 +153,7 @@ def problem() -> str | None:
         policy = Policy(mounts("read", [*tools([python]), Path(sys.base_prefix)]), cwd=Path("/"))
         argv = [*command(policy), python, "-I", "-S", "-c", _CANARY, secret.name, str(listener.getsockname()[1])]
         ran = subprocess.run(argv, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-    return (ran.stderr.strip() or f"{argv[0]} failed") if ran.returncode else None
+    return None if ran.stdout == "confined\n" else ran.stderr.strip() or f"{argv[0]} failed"
 
 
 def tools(programs: Iterable[str], private: Iterable[Path] = ()) -> list[Path]:

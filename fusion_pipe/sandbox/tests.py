@@ -25,6 +25,9 @@ _PASSED = re.compile(
     r"PATH|LANG|LC_\w+|TZ|VIRTUAL_ENV|CONDA_PREFIX|JAVA_HOME|PYENV_\w+|GO(ROOT|PATH|MODCACHE)|(CARGO|RUSTUP)_\w+"
 )
 _TOOL_HOMES = {"CARGO_HOME": ".cargo", "RUSTUP_HOME": ".rustup", "PYENV_ROOT": ".pyenv", "GOPATH": "go"}
+# Toolchains and downloaded packages that a variable has moved from their usual place in the home folder.
+_MOVED_TOOLS = [("GOMODCACHE", ""), ("GOPATH", "pkg/mod"), ("RUSTUP_HOME", "")]
+_MOVED_TOOLS += [("CARGO_HOME", "registry"), ("CARGO_HOME", "git")]
 _ORIGINALS = Path("/run/repo")  # where bubblewrap shows the dependencies whose own place the copy has taken
 _CACHE = Path("/run/cache")
 
@@ -62,12 +65,16 @@ class Ended(Struct, frozen=True):
 def kind(config: Config) -> str | None:
     if why_none(config):
         return None
-    return containers.engine() if config.sandbox.image else sandbox.kind()
+    return containers.engine(config.sandbox.image) if config.sandbox.image else sandbox.kind()
 
 
 def why_none(config: Config) -> str | None:
-    cause = containers.problem(config.sandbox.image) if config.sandbox.image else sandbox.problem()
-    return cause and f"there is no sandbox ({cause}). Install bubblewrap, or set `sandbox.image` to an image's digest"
+    if config.sandbox.image:
+        cause = containers.problem(config.sandbox.image)
+        return cause and f"there is no sandbox ({cause}). Fix that, or take `sandbox.image` out of the configuration"
+    remedy = "Run this outside any other sandbox" if sandbox.kind() == "seatbelt" else "Install bubblewrap"
+    cause = sandbox.problem()
+    return cause and f"there is no sandbox ({cause}). {remedy}, or set `sandbox.image` to an image's digest"
 
 
 def tmp_of(copy: Path) -> Path:
@@ -87,7 +94,7 @@ async def execute(job: Job, config: Config) -> Ended:
             stopped = await _watch(keeper, streams, job.timeout, config)
     finally:
         if config.sandbox.image and which:
-            containers.remove(job.copy)
+            containers.remove(config.sandbox.image, job.copy)
     streams.refresh()
     output = streams.output
     texts = (output.stdout.decode(errors="replace"), output.errors, _report(tmp_of(job.copy) / "report"))
@@ -154,11 +161,7 @@ def _readable(job: Job, config: Config) -> list[Path]:
         *(f"{path}/bin/python" for path in job.dependencies),
     ]
     named = [Path(path).expanduser() for path in config.sandbox.read]
-    modules = [
-        Path(os.environ[name], inside)
-        for name, inside in (("GOMODCACHE", ""), ("GOPATH", "pkg/mod"))
-        if name in os.environ
-    ]
+    modules = [Path(os.environ[name], inside) for name, inside in _MOVED_TOOLS if os.path.isabs(os.getenv(name, ""))]
     private = [job.repo, files.cache_dir(), files.state_dir()]
     return [
         *sandbox.tools(programs, private),
