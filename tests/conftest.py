@@ -17,3 +17,9 @@ def world(tmp_path):
     for process in world.processes():
         with contextlib.suppress(psutil.Error):
             process.kill()
+
+
+@pytest.fixture(scope="session")
+def go_cache(tmp_path_factory):
+    """Shared, since Go takes long to build its own library."""
+    return tmp_path_factory.mktemp("go-build")

@@ -144,6 +144,52 @@ def test_a_proof_that_does_not_load_goes_back_to_its_author_once(world):
 
 
 @needs_sandbox
+def test_a_correction_that_does_not_load_either_is_not_sent_back(world):
+    block = json.dumps({"findings": [TRUE | {"proof": proof(content="import absent")}]})
+    world.script("ann", f"answer({block!r} if role == 'review' else '```python\\nimport gone\\n```')")
+    run = review(world)
+    for _ in range(2):
+        world.pipe("check", code=None)
+
+    assert world.called("proof") == ["ann"]
+    assert results(run) == [["inconclusive"]]
+
+
+@needs_sandbox
+def test_the_patch_adds_every_confirmed_test_and_no_other(world):
+    old = "from calc import *\r\n\r\ndef test_double():\r\n    assert double(2) == 4\r\n"
+    commit_beside_the_bug(world, {"tests/test_calc.py": old})
+    given = [
+        proof(),
+        proof("assert clamp(7, 0, 5) == 5"),
+        proof(path="tests/test_calc.py", content=old + CLAMP_TEST.rstrip()),
+        proof("assert clamp(3, 0, 5) == 3", path="tests/test_fine.py"),
+    ]
+    finds(world, "ann", *(TRUE | {"claim": f"Claim {n}", "proof": one} for n, one in enumerate(given)))
+    run = review(world, by=["ann"])
+    world.pipe("check", "F1", "F2", "F3", "F4")
+
+    world.git("apply", run / "proofs.patch")
+
+    added = {path.name: path.read_bytes().decode() for path in (world.repo / "tests").iterdir()}
+    names = ["test_proof.py", "test_also_proof.py", "test_calc.py"]
+    assert added == {name: one["content"] for name, one in zip(names, given, strict=False)}
+
+
+@needs_sandbox
+def test_a_confirmed_proof_is_run_again_with_a_new_command_and_stays_beyond_the_host(world):
+    finds(world, "ann", TRUE | {"proof": proof()})
+    run = review(world)
+    world.pipe("check", "F1")
+    world.configure(checks={"unit": [*PYTEST, "-k", "double"]})
+    world.pipe("check", code=None)
+
+    assert results(run) == [["inconclusive"]]
+    answer(run, F1="rejected")
+    assert "F1" in refusal(world)
+
+
+@needs_sandbox
 def test_evidence_is_run_again_when_its_command_has_changed(world):
     world.configure(checks={"unit": [*PYTEST, "-k", "double"]})
     finds(world, "ann", TRUE | {"proof": proof()})
