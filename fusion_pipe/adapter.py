@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from fusion_pipe import prompts
 from fusion_pipe.endings import without_thoughts
 from fusion_pipe.model import Call, Reply, ToolCall
-from fusion_pipe.providers import BYTES_PER_TOKEN, Launch, process, provider, reply_tokens
+from fusion_pipe.providers import BYTES_PER_TOKEN, Launch, lockouts, process, provider, reply_tokens
 from fusion_pipe.util import redact
 from fusion_pipe.util.redact import MARK, Secrets
 from fusion_pipe.util.text import one_line, plain
@@ -33,6 +33,7 @@ async def _run(call: Call) -> Reply:
     reply = await process.salvage(sent) or await _with_retries(sent, launch)
     reply.redacted = sent.prompt != call.prompt or sent.chat != call.chat
     _clean(reply, secrets)
+    lockouts.remember(call.participant, reply)
     if reply.reason == "truncated" and reply.hit_token_limit and reply.text and "max_tokens" in (call.chat or {}):
         reply.reason = reply.detail = None  # a client of `serve` asked for no more than this
     if call.stream:
@@ -98,7 +99,7 @@ async def _with_retries(call: Call, launch: Launch | None) -> Reply:
     for delay in (*_RETRY_DELAYS, float("inf")):
         reply = await (process.spawn(call, launch, deadline) if launch else _request(call, deadline))
         wait = max(delay, reply.retry_after or 0)
-        if reply.retry_after is None or time.monotonic() + wait >= deadline:
+        if reply.retry_after is None or reply.reason == "quota" or time.monotonic() + wait >= deadline:
             break
         await anyio.sleep(wait)
     reply.seconds = round(reply.seconds or time.monotonic() - began, 3)

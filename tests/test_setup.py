@@ -5,6 +5,7 @@ import subprocess
 import time
 from datetime import datetime
 
+from tests.model_server import ModelServer
 from tests.test_budget import priced_claude
 from tests.world import ROOT, write
 
@@ -109,6 +110,16 @@ def test_a_spent_quota_is_left_out_of_later_runs_until_it_answers_by_name(world)
     world.script("bob")
     assert seated(world, "bob") == ["bob"]
     assert seated(world) == ["ann", "bob"]
+
+
+def test_an_endpoints_spent_quota_is_remembered_and_not_waited_for(world):
+    with ModelServer([{"error": "rate", "headers": {"retry-after": "600"}}]) as server:
+        world.endpoints(server, "lab")
+        world.configure(roster=["ann", "bob", "lab"])
+
+        assert seated(world) == ["ann", "bob", "lab"]
+        assert seated(world) == ["ann", "bob"]
+    assert len(server.requests) == 1
 
 
 def test_a_lockout_ends_by_itself_and_a_throttle_starts_none(world):

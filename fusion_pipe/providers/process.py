@@ -21,7 +21,7 @@ from anyio.abc import Process
 
 from fusion_pipe.errors import PARTICIPANT_MARKER
 from fusion_pipe.model import NOWHERE, Call, Reply
-from fusion_pipe.providers import MAX_OUTPUT, Launch, Output, lockouts, provider
+from fusion_pipe.providers import MAX_OUTPUT, Launch, Output, provider
 from fusion_pipe.providers.failures import classify
 from fusion_pipe.util import files
 from fusion_pipe.util.redact import CREDENTIAL_VARIABLE, redact
@@ -127,10 +127,7 @@ async def spawn(call: Call, launch: Launch, deadline: float) -> Reply:
     streams, login = Streams(call.work), provider(call.participant.kind).expiring_login(call.participant)
     async with started(argv, environment(launch), launch.cwd or call.workspace.copy, call.work, login) as keeper:
         with anyio.move_on_after(deadline - time.monotonic()):
-            reply = await _follow(call, keeper, streams)
-            lockouts.remember(call.participant, reply)
-            reply.retry_after = None if reply.reason == "quota" else reply.retry_after  # it is not waited for
-            return reply
+            return await _follow(call, keeper, streams)
     streams.output.exit = -1  # lets the provider hand over whatever text came
     return timed_out(_read(call, streams) or Reply(), call)
 

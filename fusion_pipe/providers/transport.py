@@ -46,7 +46,8 @@ async def post(pool: Pool, reply: Reply, url: str, key: str | None, body: Json, 
         reply.failed("failed", f"the reply is not a chat completion ({error!r}); check the URL")
     # Half an answer was paid for, so only the user asks for it again.
     is_passing = reply.reason in ("rate_limit", "server") and not reply.text
-    reply.retry_after = (reply.retry_after or 0) if is_passing else None
+    if reply.reason != "quota":  # whose wait says when it is back
+        reply.retry_after = (reply.retry_after or 0) if is_passing else None
     return status
 
 
