@@ -108,9 +108,7 @@ def unfinished(request: Request, repo: Path, round_: Round, is_detached: bool, i
     names = {seat.participant.name for seat in round_.seats}
     for run in islice(own_runs(repo), 50):
         status = run.load()
-        # A review's preset may have added further samples of those who were named.
-        seated = {name for name in status.roster if name in names or not (request.subject and "#" in name)}
-        if status.brief.key != request.key or seated != names:
+        if status.brief.key != request.key or not _has_roster(status, names):
             continue
         if status.write_leak or run.is_recorded or not _lacks_answers(run, status, round_, is_ask):
             return None
@@ -122,6 +120,12 @@ def unfinished(request: Request, repo: Path, round_: Round, is_detached: bool, i
         note(f"Going on with the unfinished run {run.path}. For a fresh one, give --run a new folder.")
         return run
     return None
+
+
+def _has_roster(status: Status, names: set[str]) -> bool:
+    """Further samples of a member make no other roster, and neither does leaving out one whose quota has run out."""
+    seated = {name for name, member in status.roster.items() if name in names or member.quota not in status.exhausted}
+    return {name.partition("#")[0] for name in seated} == {name.partition("#")[0] for name in names}
 
 
 def _lacks_answers(run: Run, status: Status, round_: Round, is_ask: bool) -> bool:

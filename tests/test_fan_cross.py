@@ -76,3 +76,13 @@ def test_an_edited_check_is_refused_with_no_traceback(world):
 
 def test_a_lone_draft_is_said_to_be_unchecked(world):
     assert "The draft was not checked" in world.pipe("fan", "ann", "--task", "A", "--cross").stdout
+
+
+def test_a_repeat_without_the_member_whose_quota_is_spent_buys_no_draft_again(world):
+    world.configure(roster=list(NAMES))
+    world.script("cat", "sys.exit('insufficient_quota: you exceeded your current quota')")
+    run = world.fan(code=1)
+
+    assert world.fan() == run
+    assert world.called() == list(NAMES)
+    assert world.status()["coverage"]["degraded"] is True
