@@ -31,6 +31,7 @@ priority = 950
 """
 _LOGIN_FILES = ("oauth_creds.json", "google_accounts.json", "gemini-credentials.json")
 _OWN_VARIABLE = re.compile(r"""^[ \t]*(?:export )?((?:GEMINI|GOOGLE)_\w+) *= *("[^"\n]*"|'[^'\n]*'|[^\s#]*)""", re.M)
+_ALIASES = ("pro", "flash", "flash-lite")
 _ACCOUNTS = {"gemini-api-key": "your Gemini API key", "oauth-personal": "your Google login"}
 
 
@@ -170,7 +171,8 @@ def _finish(reply: Reply, narration: str, result: Json, output: Output, particip
         return reply.failed("too_large", "gemini sent no request, as it does with a prompt over its context")
     if narration and not reply.text:
         return Reply(text=narration, reason="narration")
-    return reply if (participant.model or "").startswith("auto") else names.check_model(reply, participant)
+    asked = f"gemini-{participant.model}" if participant.model in _ALIASES else participant.model
+    return reply if (asked or "").startswith("auto") else names.check_model(reply, participant, asked)
 
 
 def _add_usage(reply: Reply, stats: Json) -> None:
