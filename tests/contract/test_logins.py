@@ -90,11 +90,15 @@ def test_codex_calls_that_lose_the_race_for_a_revoked_login_start_again(world, v
     assert "refresh-1" in login.read_text()
 
 
-def test_codex_answers_where_websockets_are_refused(world, vendors):
+@pytest.mark.parametrize("key", [{}, {"CODEX_API_KEY": "dummy-codex-key"}], ids=["subscription", "key"])
+def test_codex_answers_where_websockets_are_refused(world, vendors, key):
     log_in(world, "codex")
+    world.env |= key
     vendors.upgrade_status = 403
+    run = world.fan("codex")
 
-    assert (world.fan("codex") / "draft/codex.md").read_text() == "An answer."
+    assert (run / "draft/codex.md").read_text() == "An answer."
+    assert "Reconnecting... 2/5 (unexpected status 403" in stored_text(run)
 
 
 @pytest.mark.parametrize(
@@ -180,6 +184,7 @@ def test_a_google_login_that_is_no_longer_served_is_not_seated_again(world, vend
 
 def test_gemini_with_a_login_chosen_but_gone_says_so(world, vendors):
     log_in(world, "gemini").unlink()
+    world.env["DISPLAY"] = "none"  # with a desktop, it would ask whether to open the browser
 
     assert "no model CLI is logged in" in world.pipe("fan", "--task", "A task", code=2).stderr
     world.fan("gemini", code=1)

@@ -90,6 +90,7 @@ class VendorHandler(Handler):
 
     def do_GET(self):
         if self.headers.get("upgrade"):
+            self.protocol_version = "HTTP/1.1"  # or a WebSocket client never reads the status
             return self.answer(self.server.upgrade_status, {})
         page = self.server.pages.get(self.path.split("?")[0])
         self.answer(404 if page is None else 200, page or {})
