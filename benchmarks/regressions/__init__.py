@@ -1,0 +1,1 @@
+"""Reviews, measured on regressions that maintainers merged. docs/evidence.md has the method."""
