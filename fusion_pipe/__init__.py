@@ -1,6 +1,6 @@
 """Several models draft blind, check each other, and agree on an exact text or show where they split."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Answer", "Fusion", "FusionError", "Totals", "fuse", "fuse_sync"]
 
 TYPE_CHECKING = False  # as typing's, which every command would pay to import
