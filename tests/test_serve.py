@@ -517,7 +517,7 @@ def test_a_retry_joins_the_fusion_that_its_client_gave_up_on(world, models, stre
 
 
 def test_another_question_gets_its_own_answer_and_the_place_of_one_with_no_client(world, models):
-    world.script("ann", "time.sleep(600 if prompt == 'Hello' else 0); answer()")
+    world.script("ann", "time.sleep(15 if prompt == 'Hello' else 0); answer()")
     with world.serving("--max-concurrent", 1) as url:
         client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", timeout=1, max_retries=0)
         with pytest.raises(openai.APITimeoutError):
