@@ -46,7 +46,7 @@ class Graders:
             if why := sandbox.why_none(self.config):
                 raise FusionError(f"code_exec runs models' code, and {why}.")
             if problem := await self._failure_of("pass"):
-                raise FusionError(f"Python does not run in the sandbox ({problem}). See `sandbox` in docs/review.md.")
+                raise FusionError(f"Python does not run in the sandbox ({problem}). See `sandbox` in docs/proofs.md.")
             self._sandbox_works = True
 
     async def grade(self, item: Item, text: str, store: CallStore) -> bool | None:
