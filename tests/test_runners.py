@@ -104,7 +104,11 @@ def test_a_member_of_a_workspace_is_tested_against_the_copy_of_its_sibling(world
 @pytest.mark.parametrize(
     ("runner", "files", "edited"),
     [
-        ("mocha", {"test/res.z.js": "test('last', () => {});"}, {"test/res.m.js": "test('exits', () => process.exit(0));"}),
+        (
+            "mocha",
+            {"test/res.z.js": "test('last', () => {});"},
+            {"test/res.m.js": "test('exits', () => process.exit(0));"},
+        ),
         (
             "go",
             {
