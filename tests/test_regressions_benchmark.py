@@ -10,6 +10,7 @@ import pytest
 from benchmarks.regressions import cases, report
 from benchmarks.regressions.arms import ARMS, arms_of, reviewers_of
 from benchmarks.regressions.cases import Case, Fix
+from benchmarks.regressions.mining import Miner
 from benchmarks.regressions.reviewing import Bench, Claim, Reading
 from benchmarks.regressions.scoring import is_mended_by_the_fix
 from benchmarks.regressions.upstream import Upstream
@@ -108,6 +109,17 @@ def test_mining_goes_by_tests_and_resumes(world, shop):
     assert cases.load(world.top / "mined.json") == shop
     assert named.stderr.count("\n") == others.stderr.count("\n") == 1
     assert (f"fixes {shop[0].commit[:8]}" in named.stderr, "nothing" in others.stderr) == (True, True)
+
+
+@needs_sandbox
+@pytest.mark.slow
+def test_a_commit_whose_lines_were_later_fixed_is_no_control(world, shop, monkeypatch):
+    monkeypatch.setenv("PATH", world.env["PATH"])
+    commit(world, 810, "Fix a tax", {"tax.py": CURRENCIES.replace("= 3", "= 30")})
+
+    control = Miner(Upstream(world.repo), world.top / "mined", 0).control(shop[0], {shop[0].commit})
+
+    assert control is None
 
 
 @needs_sandbox
