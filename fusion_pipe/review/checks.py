@@ -55,6 +55,7 @@ def _broken(head: Results, base: Results | None) -> set[str]:
         return set()
     passed_before = base.having(PASSED)
     broken = (failing - base.having(*_BAD)) | (passed_before & head.having(SKIPPED))
-    if head.having(NOT_LOADED) or not head.having(PASSED):
+    # A test that is missing was renamed or removed, unless something has stopped loading.
+    if head.having(NOT_LOADED) - base.having(NOT_LOADED) or not head.having(PASSED):
         broken |= passed_before - head.tests.keys()
     return broken

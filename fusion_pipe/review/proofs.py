@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fusion_pipe.review.records import CONFIRMED, GONE, INCONCLUSIVE, NOT_REPRODUCED, NOT_RUN, REPRODUCED
-from fusion_pipe.review.runners import FAILED, NOT_LOADED, PASSED
+from fusion_pipe.review.runners import FAILED, NOT_LOADED, PASSED, go
 from fusion_pipe.review.suites import Suite
 from fusion_pipe.review.trials import Results, Trial, TrialRunner
 from fusion_pipe.util.text import listed
@@ -157,7 +157,7 @@ def as_patch(confirmed: list[Proof], copy: Path) -> str:
         while contents.get(path, proof.content) != proof.content:
             path = re.sub(r"(^|/)(test_)?(?=[^/]*$)", r"\g<0>also_", path, count=1)
         contents[path] = proof.content
-    return "".join(_file_patch(path, content, copy) for path, content in contents.items())
+    return "".join(_file_patch(path, content, copy) for path, content in go.with_distinct_names(contents).items())
 
 
 def _file_patch(path: str, content: str, copy: Path) -> str:

@@ -23,7 +23,22 @@ from fusion_pipe.review.runners import (
 from fusion_pipe.util import files
 
 _OUTCOMES = {"pass": PASSED, "fail": FAILED, "skip": SKIPPED}
+_DECLARED = re.compile(r"(?m)^(?:func|type|var|const) (?!init\b|_\b)(\w+)")
 _NOT_BUILT = re.compile(r"(?m)^FAIL\t(\S+) \[(?:build|setup) failed\]$")  # older releases give no event for this
+
+
+def with_distinct_names(contents: dict[str, str]) -> dict[str, str]:
+    """By path. The Go files of one folder share their names, and two reviewers often give a test the same one."""
+    renamed, taken = dict(contents), set[tuple[str, str]]()
+    for path in (path for path in contents if path.endswith(".go")):
+        folder = path.rpartition("/")[0]
+        for name in dict.fromkeys(_DECLARED.findall(contents[path])):
+            free = name
+            while (folder, free) in taken:
+                free += "Also"
+            taken.add((folder, free))
+            renamed[path] = re.sub(rf"\b{name}\b", free, renamed[path])
+    return renamed
 
 
 def _find(project: Project) -> Iterator[Found]:
