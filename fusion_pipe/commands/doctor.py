@@ -127,7 +127,7 @@ def _review_rows(settings: Config, repo: Path) -> list[Row]:
     why = sandbox.why_none(settings)
     rows = [Row("review", "sandbox", "warn" if why else "ok", why or sandbox.kind(settings) or "")]
     try:
-        found = suites.configured(settings) or suites.detected_in_repo(repo)
+        found = suites.configured(settings) or suites.detected_in_repo(repo, bool(settings.sandbox.image))
     except FusionError as error:
         return [*rows, Row("review", "checks", "warn", str(error))]
     if not found:
