@@ -71,7 +71,8 @@ def _too_large(call: Call) -> Reply | None:
 
 def secrets_of(call: Call, program_env: dict[str, str]) -> Secrets:
     keys = redact.secret_values(program_env.items())
-    return redact.known_secrets(keys, redact.digests_in(call.prompt) | (call.workspace.masked or frozenset()))
+    in_prompt = redact.digests_in(call.prompt, call.spared)
+    return redact.known_secrets(keys, in_prompt | (call.workspace.masked or frozenset()))
 
 
 def outgoing(call: Call, secrets: Secrets) -> Call:

@@ -1,4 +1,5 @@
 import contextlib
+import signal
 
 import psutil
 import pytest
@@ -8,6 +9,8 @@ from tests.world import World
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup, the commands that tests start would ignore it too
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ def test_what_a_brief_holds(world):
         assert part in text
     assert text.count("Use tabs.") == 1
     assert "- Credential files: .env\n" in text
-    assert "`carry:` in the configuration adds them): node_modules/\n" in text
+    assert "`carry:` in the configuration copies them): node_modules/\n" in text
 
 
 def test_a_large_repo_gives_a_short_brief_that_says_so(world):

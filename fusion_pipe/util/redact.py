@@ -162,9 +162,10 @@ def marks_added(before: str, after: str) -> int:
     return after.count(MARK) - before.count(MARK)
 
 
-def digests_in(text: str) -> frozenset[str]:
+def digests_in(text: str, spared: frozenset[str] = frozenset()) -> frozenset[str]:
     """For knowing this text's credentials again, without keeping them."""
-    pieces = (piece for start, end, _ in find(text) for piece in _PIECE.findall(text, start, end))
+    spans = ((start, end) for start, end, _ in find(text) if text[start:end] not in spared)
+    pieces = (piece for start, end in spans for piece in _PIECE.findall(text, start, end))
     return frozenset(_digest(piece) for piece in pieces if looks_random(piece))
 
 
