@@ -75,6 +75,7 @@ def test_a_follow_up_can_ask_other_members_about_a_lone_answer(world):
     assert "Words of nnanna" in next(call for call in world.calls() if call["name"] == "amy")["prompt"]
 
 
+@pytest.mark.slow
 def test_a_follow_up_needs_an_answer_that_can_be_trusted(world):
     plan, answered = world.fan("ann", "bob"), Path(run_of(ask(world, "--json")))
     foreign = shutil.copytree(answered, world.top / "foreign")
@@ -230,6 +231,7 @@ def test_a_member_within_the_grace_is_heard(world):
     assert "ymayma" in world.calls("fuse")[0]["prompt"]
 
 
+@pytest.mark.slow
 def test_the_cache_makes_only_a_true_repeat_free(world):
     ask(world, "--cache")
     again = json.loads(ask(world, "--cache", "--json").stdout)

@@ -22,6 +22,7 @@ def with_options(world, name, **options):
     )
 
 
+@pytest.mark.slow
 def test_the_default_cap_stops_a_looping_host(world):
     world.configure(participants={"one": {"command": ["echo", "VOTE: object"]}})
     world.fan(*["one"] * 20)
@@ -61,6 +62,7 @@ def test_totals_and_the_cap_on_dollars_never_take_unknown_for_zero(world):
     assert "has cost $0.80, these calls about $0.40 more" in world.vote(text="Again", code=2).stderr
 
 
+@pytest.mark.slow
 def test_one_deadline_covers_a_call_and_its_backup(world):
     with_options(world, "ann", backup="cat")
     world.script("ann", "time.sleep(600)")
@@ -71,6 +73,7 @@ def test_one_deadline_covers_a_call_and_its_backup(world):
     assert "has used its 5 seconds" in world.pipe("fan", code=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("killed", [False, True])
 def test_seconds_count_only_while_a_command_runs(world, killed):
     world.script("ann", "os.kill(int(os.popen(f'ps -o ppid= {os.getppid()}').read()), 9)" if killed else "answer()")
@@ -82,6 +85,7 @@ def test_seconds_count_only_while_a_command_runs(world, killed):
     assert world.status()["totals"]["seconds"] <= ran + 0.05
 
 
+@pytest.mark.slow
 def test_an_exhausted_quota_is_left_alone_until_the_command_is_repeated(world):
     for name in ("ann", "amy"):
         with_options(world, name, quota="shared")
@@ -144,6 +148,7 @@ def test_a_backup_brings_its_own_family(world):
     assert "one family" in world.pipe("record", "consensus", code=1).stderr
 
 
+@pytest.mark.slow
 def test_a_backup_cannot_lift_anothers_objection_or_hold_two_seats(world):
     with_options(world, "ann", backup="cat")
     world.fan("ann", "bob")
@@ -175,6 +180,7 @@ def test_a_role_that_is_not_allowed_refuses_the_round(world):
     assert world.called("vote") == []
 
 
+@pytest.mark.slow
 def test_a_members_own_timeout_and_effort_hold_for_the_whole_run(world):
     with_options(world, "ann", command=world.actor("ann", "acme", "{effort}")["command"])
     world.configure(panels={"p": {"members": [{"name": "ann", "timeout": 5, "effort": "high"}, "bob"]}})

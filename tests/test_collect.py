@@ -18,6 +18,7 @@ def agreed(world):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pattern", "form"), [("vote/ann.md", "html"), ("brief.md", "md"), ("plans/*.md", "html")])
 def test_an_edited_sealed_file_turns_the_page_to_not_verified(world, agreed, pattern, form):
     (edited,) = agreed.glob(pattern)
@@ -30,6 +31,7 @@ def test_an_edited_sealed_file_turns_the_page_to_not_verified(world, agreed, pat
     assert RED in page and "not verified" in aggregate and "Forged" not in page + aggregate
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "form"), [("report.html", "md"), ("report.html", "html"), ("aggregate.md", "html")])
 def test_an_edited_report_is_written_again_and_the_decision_stands(world, agreed, name, form):
     write(agreed / name, "Forged.")

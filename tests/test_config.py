@@ -85,6 +85,7 @@ def test_bad_participants(world, name, message):
     assert world.called() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "message"),
     [

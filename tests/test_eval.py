@@ -86,6 +86,7 @@ def test_a_vote_takes_the_commonest_answer(world, models):
     assert correct(run(world, sums(world, 8), "--seed", 1))["vote:p"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "fusing", "verdict"),
     [
@@ -219,6 +220,7 @@ def test_a_datasets_own_function_runs_only_when_trusted(world):
     assert graded(world, {"target": 5}, "Long enough", "No", args=["--grader", "../mine.py:longer"]) == [1, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -8,6 +8,7 @@ from fusion_pipe.providers.failures import REMEDIES, classify
 from tests.world import write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "status", "reason"),
     [
@@ -69,6 +70,7 @@ def test_a_passing_throttle_is_told_from_a_spent_quota(message, reason):
     assert classify(message) == reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["sys.exit(1)", "time.sleep(600)"])
 def test_whatever_text_came_is_kept(world, ending):
     world.script("ann", f"answer('Half a pl'); {ending}")
@@ -121,6 +123,7 @@ def fake_cli(world, name, events, then=""):
     world.program(name.replace("deepseek", "opencode"), f"echo >> '{world.stage}/starts'; cat '{printed}'; {then}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ANSWERS)
 def test_a_cli_that_lingers_after_its_answer_is_not_waited_for(world, name):
     fake_cli(world, name, ANSWERS[name], "trap '' TERM; sleep 600")
@@ -130,6 +133,7 @@ def test_a_cli_that_lingers_after_its_answer_is_not_waited_for(world, name):
     assert world.processes() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "events", "reason"),
     [

@@ -36,6 +36,7 @@ def test_the_copy_has_the_work_in_progress_and_the_history(world):
     assert not Path(world.calls()[0]["cwd"]).is_relative_to(world.repo)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["fan", "spike"])
 def test_nothing_that_a_participant_does_reaches_the_user(world, step):
     target = write(world.home / "precious.txt", "precious")
@@ -71,6 +72,7 @@ def test_the_pipe_itself_writes_nothing_in_the_repo(world):
     assert contents(world.repo) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -212,6 +214,7 @@ def test_submodules_and_nested_repos(world):
     assert world.status()["drift"] == ["nested/lib.py"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("steps", "expected"),
     [
@@ -309,6 +312,7 @@ def test_carry_brings_ignored_paths_into_copies(world):
     assert shown == "web/node_modules/pad/index.js\napp.local\nno env\n"
 
 
+@pytest.mark.slow
 def test_copies_never_pile_up(world):
     first = world.fan("ann", "bob")
     for number in range(6):
@@ -338,6 +342,7 @@ SEEN += "; grep -rs . . --exclude-dir=.git | sort"
 SEEN += "; git status --short; git log -1 --format=%s; git ls-files -v | grep -v ^H"
 
 
+@pytest.mark.slow
 def test_a_copy_that_is_taken_over_is_the_same_as_a_new_one(world, large):
     [inode] = [path.stat().st_ino for path in world.home.glob(".cache/fusion-pipe/copies/*/repo/many/5/5.txt")]
     shutil.rmtree(world.repo / "scratch")
@@ -358,6 +363,7 @@ def test_a_copy_that_is_taken_over_is_the_same_as_a_new_one(world, large):
     assert warm == world.in_copy(SEEN, task="Cold")
 
 
+@pytest.mark.slow
 def test_the_run_whose_copy_was_taken_still_sees_its_own_tree(world, large):
     write(world.repo / "scratch/notes.txt", "edited since")
     world.pipe("brief", "Another task")
@@ -368,6 +374,7 @@ def test_the_run_whose_copy_was_taken_still_sees_its_own_tree(world, large):
     assert (large / "locate/bob.md").read_text() == "uncommitted then\n"
 
 
+@pytest.mark.slow
 def test_a_copy_that_was_written_to_is_not_taken_over(world, large):
     [file] = world.home.glob(".cache/fusion-pipe/copies/*/repo/many/5/5.txt")
     file.write_text("X\n")
@@ -376,12 +383,14 @@ def test_a_copy_that_was_written_to_is_not_taken_over(world, large):
     world.pipe("fan", "--role", "locate", "--run", large, code=3)
 
 
+@pytest.mark.slow
 def test_a_write_to_a_copy_that_was_taken_over_is_a_leak(world, large):
     world.script("ann", "open('many/5/5.txt', 'w').write('X\\n'); answer()")
 
     assert "many/5/5.txt" in world.pipe("fan", "ann", "--task", "Again", code=3).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("swap", ["file", "hidden file", "submodule", "loop"])
 def test_swapping_a_file_and_a_folder_gives_the_right_copy(world, large, swap):
     path = world.repo / "flips"
@@ -415,6 +424,7 @@ def killed_while_it_runs(world, script):
     return world.top / "killed"
 
 
+@pytest.mark.slow
 def test_a_killed_runs_copy_is_not_taken_over(world, large):
     run = killed_while_it_runs(world, "pass")
 
@@ -432,6 +442,7 @@ def test_a_leak_outlives_the_eviction_of_its_copy(world):
     assert world.status("--run", run)["leaked"] == ["leaked.txt"]
 
 
+@pytest.mark.slow
 def test_new_attributes_and_a_link_that_no_longer_leads_out_reach_the_copy(world, large):
     (world.repo / "chained").symlink_to("outward/file")
     world.commit({})

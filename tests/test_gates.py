@@ -146,6 +146,7 @@ def recordable(world, *args):
     return [decision for decision in DECISIONS if world.pipe("record", decision, *args, code=None).returncode == 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("vote", "allowed"),
     [
@@ -163,6 +164,7 @@ def test_record_writes_only_what_the_plan_gate_gives(world, vote, allowed):
     assert recordable(world, "--reason", "The operator says so.") == allowed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("said", "allowed"), [("rejected", "ship"), ("accepted", "revise"), ("deadlock", "blocked")])
 def test_record_writes_only_what_the_review_gate_gives(world, said, allowed):
     break_it(world)

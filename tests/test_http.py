@@ -88,6 +88,7 @@ def test_options_reach_the_request_and_usage_comes_back(world, server):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step",
     [
@@ -106,6 +107,7 @@ def test_shapes_of_an_answer(world, server, step):
     assert (world.fan("lab") / "draft/lab.md").read_text() == "An answer é."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "reason"),
     [
@@ -141,6 +143,7 @@ def test_a_failure_is_named_after_one_request(world, server, step, reason):
         assert (run / last_call(world)["partial"]).read_text() == "Half"
 
 
+@pytest.mark.slow
 def test_passing_errors_are_retried_no_sooner_than_asked(world, server):
     steps = [
         {"error": "rate", "headers": {"retry-after": "2"}},
@@ -206,6 +209,7 @@ def test_a_compound_model_counts_once_and_may_answer_under_any_name(world, serve
     assert last_call(world)["observed_model"] == "anthropic/claude-opus-5"
 
 
+@pytest.mark.slow
 def test_relevant_files_are_inlined_whole_up_to_the_limit_and_recorded(world, server):
     filler = {f"other/file{n}.py": f"def unrelated{n}(): 'with the usual words'\n" for n in range(50)}
     signer = f"class TimestampSigner:\n    key = '{KEY}'\n"
@@ -243,6 +247,7 @@ def test_a_prompt_must_fit_the_context_with_room_for_the_reply(world, server):
     assert server.requests[0].body["messages"] == [{"role": "user", "content": "abc " * 3000}]
 
 
+@pytest.mark.slow
 def test_ollama_gets_a_context_that_holds_the_prompt_and_may_cut_nothing(world, server):
     world.fan("ollama:m@none")
     world.pipe("fan", "ollama:m", "--prompt", write(world.top / "prompt.md", "abc " * 9000))

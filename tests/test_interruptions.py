@@ -31,6 +31,7 @@ def start_with_ann_answered(world, *args):
     return process
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", SIGNALS)
 def test_after_a_signal_the_same_command_calls_only_who_is_missing(world, number):
     process = start_with_ann_answered(world)
@@ -85,6 +86,7 @@ def test_a_full_disk_loses_no_answer(world):
     assert Path(status["run"], "draft/ann.md").stat().st_size == 250_001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["answer()", "time.sleep(600)"])
 def test_every_descendant_goes_with_its_call(world, ending):
     world.script("ann", f"{STUBBORN}    {ending}")

@@ -176,6 +176,7 @@ def test_leaving_an_objector_out_degrades_and_erases_nothing(world):
     assert "the decision is blocked" in world.pipe("verify", "--require", "consensus", code=1).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [("ann", "amy"), ("ann", "ann")])
 def test_one_family_delivers_but_is_no_consensus(world, names):
     run = world.fan(*names)
@@ -213,6 +214,7 @@ def test_a_vote_edited_in_status_json_is_counted_again(world):
     assert "changed or deleted after it was sealed" in world.pipe("record", "consensus", code=1).stderr
 
 
+@pytest.mark.slow
 def test_verify_notices_any_later_change(world):
     run = world.fan("ann", "bob")
     world.pipe("cross")
@@ -335,6 +337,7 @@ def test_steps_out_of_order_say_what_to_do(world):
     assert "has no receipt" in world.pipe("verify", code=1).stderr
 
 
+@pytest.mark.slow
 def test_an_agreeing_plan_costs_the_host_little_and_each_prompt_starts_alike(world):
     said = world.pipe("brief", "Add a greeting")
     run = said.stdout.strip()
@@ -357,6 +360,7 @@ def test_an_agreeing_plan_costs_the_host_little_and_each_prompt_starts_alike(wor
     assert all(call["prompt"].startswith(Path(run, "brief.md").read_text()) for call in world.calls())
 
 
+@pytest.mark.slow
 def test_a_check_that_came_after_the_vote_needs_another_vote(world):
     world.script("cat", "sys.exit(1) if role == 'cross' else answer()")
     world.fan("ann", "bob", "cat")

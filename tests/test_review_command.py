@@ -247,6 +247,7 @@ def test_work_cannot_instruct_its_own_reviewers_and_dependencies_are_named(world
     assert f"\n{world.repo}/node_modules\n" in prompt(world)
 
 
+@pytest.mark.slow
 def test_the_work_is_held_to_a_recorded_plan(world):
     planned = world.fan("ann", "bob")
     break_it(world)
@@ -300,6 +301,7 @@ def test_words_do_not_fix_a_finding_in_unchanged_work(world):
     assert "open since the earlier review" in review(world, "--after", first, code=1).stdout
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_only_its_test_fixes_a_proved_finding(world):
     break_it(world, with_tests=True)
@@ -376,6 +378,7 @@ def open_pull(world, base="main"):
     return fork
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["7", "https://github.com/acme/project/pull/7/files"])
 def test_a_pull_request_is_fetched_with_no_write_to_the_repo(world, name):
     fork = open_pull(world)

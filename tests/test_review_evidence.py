@@ -46,6 +46,7 @@ def commit_beside_the_bug(world, files):
     write(world.repo / "src/calc.py", BAD)
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_a_regression_is_proved_blocks_shipping_and_is_gone_after_the_fix(world):
     finds(world, "ann", TRUE | {"proof": proof()}, INVENTED)
@@ -83,6 +84,7 @@ def test_a_regression_is_proved_blocks_shipping_and_is_gone_after_the_fix(world)
     world.pipe("verify", "--require", "ship")
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_only_the_operator_can_ship_a_confirmed_finding_and_its_proof_can_be_added_to_the_repo(world):
     block = json.dumps({"findings": [TRUE | {"proof": {"path": "tests/test_top.py"}}]})
@@ -119,6 +121,7 @@ RELATIONS = [
 ]
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_relations(world):
     finds(world, "ann", *(TRUE | {"claim": f"Claim {n}", "proof": row[0]} for n, row in enumerate(RELATIONS)))
@@ -130,6 +133,7 @@ def test_relations(world):
     assert [one["detail"] for one, row in zip(seen, RELATIONS, strict=True) if row[2] not in one["detail"]] == []
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_a_proof_that_does_not_load_goes_back_to_its_author_once(world):
     block = json.dumps({"findings": [TRUE | {"proof": proof(content="import absent")}]})
@@ -143,6 +147,7 @@ def test_a_proof_that_does_not_load_goes_back_to_its_author_once(world):
     assert results(run) == [["confirmed"]]
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_a_correction_that_does_not_load_either_is_not_sent_back(world):
     block = json.dumps({"findings": [TRUE | {"proof": proof(content="import absent")}]})
@@ -155,6 +160,7 @@ def test_a_correction_that_does_not_load_either_is_not_sent_back(world):
     assert results(run) == [["inconclusive"]]
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_the_patch_adds_every_confirmed_test_and_no_other(world):
     old = "from calc import *\r\n\r\ndef test_double():\r\n    assert double(2) == 4\r\n"
@@ -176,6 +182,7 @@ def test_the_patch_adds_every_confirmed_test_and_no_other(world):
     assert added == {name: one["content"] for name, one in zip(names, given, strict=False)}
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_a_confirmed_proof_is_run_again_with_a_new_command_and_stays_beyond_the_host(world):
     finds(world, "ann", TRUE | {"proof": proof()})
@@ -189,6 +196,7 @@ def test_a_confirmed_proof_is_run_again_with_a_new_command_and_stays_beyond_the_
     assert "F1" in refusal(world)
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_evidence_is_run_again_when_its_command_has_changed(world):
     world.configure(checks={"unit": [*PYTEST, "-k", "double"]})
@@ -222,6 +230,7 @@ def a_test(name, body):
 OLD_FAILURE = {"tests/test_a_old.py": a_test("old", "assert 0")}
 
 
+@pytest.mark.slow
 @needs_sandbox
 @pytest.mark.parametrize(
     ("committed", "edited", "result", "decision"),
@@ -328,6 +337,7 @@ def test_a_repos_script_cannot_name_a_folder_to_be_shown(world):
     assert "check mine: passed" in world.pipe("check").stdout
 
 
+@pytest.mark.slow
 @needs_sandbox
 @pytest.mark.parametrize(
     ("body", "detail"),
@@ -345,6 +355,7 @@ def test_resources_are_bounded(world, body, detail):
     assert detail in world.pipe("check", "F1", "--timeout", 4 if "within" in detail else 60, code=1).stdout
 
 
+@pytest.mark.slow
 @needs_sandbox
 @pytest.mark.parametrize("installed", ["editable, from an odd folder", "a release"])
 def test_the_copys_code_is_what_gets_imported(world, installed):
@@ -365,6 +376,7 @@ def test_the_copys_code_is_what_gets_imported(world, installed):
     assert "F1: confirmed" in world.pipe("check", "F1").stdout
 
 
+@pytest.mark.slow
 def test_with_no_sandbox_checks_need_trust_and_proofs_are_refused(world):
     world.program("bwrap", "echo 'bwrap: No permissions' >&2; exit 1")
     world.configure(checks={"unit": ["sh", "-c", f'touch {world.stage}/ran; exec "$@"', "sh", *PYTEST]})
@@ -393,6 +405,7 @@ def test_a_pack_can_require_a_proof(world):
     assert refusal(world).count("has no proof that ran, which its pack requires") == 1
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_a_check_can_be_detached_and_cancelled(world):
     world.configure(checks={"slow": ["sleep", "600"], "quick": ["true"]})

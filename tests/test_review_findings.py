@@ -25,6 +25,7 @@ def receipt(run):
     return json.loads((run / "receipt.json").read_text())
 
 
+@pytest.mark.slow
 def test_nothing_found_ships_with_no_further_step(world):
     run = review(world)
     world.pipe("record", "ship")
@@ -59,6 +60,7 @@ def test_findings_are_a_union_located_and_grouped(world):
         assert words in (run / "aggregate.md").read_text()
 
 
+@pytest.mark.slow
 def test_each_claim_needs_an_answer_which_may_be_that_of_another(world):
     finds(world, "ann", TRUE, TRUE | {"claim": "Off by one.", "quote": "def clamp(...\n return min(value, …)"})
     run = review(world)
@@ -71,6 +73,7 @@ def test_each_claim_needs_an_answer_which_may_be_that_of_another(world):
     assert [finding["same_as"] for finding in receipt(run)["review"]["findings"]] == [None, "F1"]
 
 
+@pytest.mark.slow
 def test_prose_is_never_no_findings_and_a_late_ending_changes_no_id(world):
     world.script("ann", "answer('I see a serious bug in clamp.')")
     finds(world, "bob", TRUE)
@@ -102,6 +105,7 @@ def test_abstentions_and_gaps_survive_to_the_receipt(world):
     assert kept["not_covered"] == [{"participant": "ann", "what": "the callers"}]
 
 
+@pytest.mark.slow
 def test_what_each_disposition_allows(world):
     finds(world, "ann", TRUE, TRUE | {"severity": "minor", "quote": "2 * x"})
     run = review(world)
@@ -124,6 +128,7 @@ def test_what_each_disposition_allows(world):
     assert not any(words in kept for words in ("One too high", "high + 1"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -141,6 +146,7 @@ def test_bad_dispositions(world, content, message):
     assert message in world.pipe("record", "ship", code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_finding_that_nobody_raises_again_is_not_gone(world):
     finds(world, "ann", TRUE, INVENTED)
     first = review(world, "HEAD", "Tighten the bound")
@@ -162,6 +168,7 @@ def test_a_finding_that_nobody_raises_again_is_not_gone(world):
     world.pipe("record", "ship")
 
 
+@pytest.mark.slow
 def test_each_serious_finding_gets_one_challenge_and_one_rebuttal(world):
     finds(world, "ann", TRUE, TRUE | {"severity": "minor", "quote": "2 * x"})
     finds(world, "bob", INVENTED)
@@ -192,6 +199,7 @@ def test_an_advisor_is_no_review(world):
     assert "nobody has reviewed this" in refusal(world)
 
 
+@pytest.mark.slow
 def test_a_signed_receipt(world):
     world.env["FUSION_ATTESTATION_KEY"] = key = "a-long-enough-signing-key"
     world.program("git", f'env >> "{world.stage}/git-env"; PATH={world.env["PATH"].partition(":")[2]} exec git "$@"')

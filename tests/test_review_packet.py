@@ -137,6 +137,7 @@ def test_a_packet_that_does_not_fit_is_split_by_file_or_refused(world):
     assert "its context is 12,000" in world.pipe("fan", "ann", "bob", "--role", "review", code=2).stderr
 
 
+@pytest.mark.slow
 def test_the_authors_model_does_not_review_and_its_family_is_no_second_opinion(world):
     break_it(world)
     review(world, "--author", "ann")
@@ -159,6 +160,7 @@ def test_the_same_model_is_known_under_another_name(world):
     assert [call["name"] for call in calls] == ["claude:sonnet", "codex"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("paths", "args", "preset"),
     [

@@ -24,6 +24,7 @@ LOOSE = (
 )  # $6 is the canary's file
 
 
+@pytest.mark.slow
 @on_linux
 @needs_sandbox
 @pytest.mark.parametrize("program", ["bwrap", "sandbox-exec"])

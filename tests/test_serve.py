@@ -171,6 +171,7 @@ def test_a_program_asks_for_a_tool_in_writing(world, url):
     assert deltas[1].tool_calls[0].function.arguments == '{"city": "Oslo"}'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("said", "city"),
     [
@@ -215,6 +216,7 @@ def test_stopping_the_server_ends_its_calls_and_tells_their_clients(world, model
     assert (asked.result()[1]["error"]["code"], world.processes()) == ("stopping", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "why"),
     [
@@ -311,6 +313,7 @@ def test_any_other_address_needs_a_key_which_no_participant_gets(world, models):
     assert "the-servers-key" not in json.dumps(world.calls())
 
 
+@pytest.mark.slow
 def test_programs_see_an_empty_folder_unless_the_operator_gave_one(world, models):
     world.script("ann", "answer(f'I see {sorted(os.listdir())}')")
     seen = []
@@ -498,6 +501,7 @@ def test_usage_is_the_size_of_the_conversation_and_the_spend_is_beside_it(url):
     assert (counted.fusion["usage_estimated"], estimated.fusion["usage_estimated"]) == (False, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_retry_joins_the_fusion_that_its_client_gave_up_on(world, models, stream):
     world.script("ann", "wait_for('go'); answer()")

@@ -43,6 +43,7 @@ def shipped(world):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "path"),
     [
@@ -75,6 +76,7 @@ def test_committing_the_work_is_no_change_and_the_receipt_names_its_tree(world, 
     assert receipt(shipped)["tree"] == world.git("rev-parse", "HEAD^{tree}").strip()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("elsewhere", ["moved", "clone", "shallow clone", "fresh home"])
 def test_verify_gives_the_same_answer_elsewhere(world, shipped, elsewhere):
     repo, run = world.top / "other", shipped
@@ -125,6 +127,7 @@ def test_modes_links_and_submodules_are_shown(world):
     assert "lib/lib.py has changed" in verify(world, run, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "content"),
     [
@@ -196,6 +199,7 @@ def test_a_presets_round_that_was_never_played_stands_against_ship_until_waived(
     assert receipt(run)["review"]["waivers"] == {"preset": "Ship it."}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [("fan", "ann", "bob", "--task", "Greet"), ("review", "-m", "ann", "-m", "bob")],

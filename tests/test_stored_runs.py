@@ -1,4 +1,4 @@
-"""What release 0.1.0 wrote, with scripted participants. It must open, verify and go on in every later one."""
+"""What releases 0.1.0 and 0.2.0 wrote, with scripted participants. It must open and verify in every later one."""
 
 import json
 import shutil
@@ -146,3 +146,24 @@ def test_an_old_configuration(world):
     world.env["FUSION_CONFIG"] = str(STORED / "config.yaml")
 
     assert (world.fan("mine:big") / "draft/mine_big.md").read_text() == "big\n"
+
+
+@pytest.mark.parametrize("name", ["plan-consensus", "review-revise", "review-ship"])
+def test_format_2(world, name):
+    run = shutil.copytree(STORED.with_name("format-2") / name, world.top / "stored")
+    decision = name.partition("-")[2]
+
+    assert world.pipe("verify", "--run", run).stdout == f"verified: {decision}\n"
+    assert world.status("--run", run)["coverage"]["families"] == 2
+    world.pipe("collect", "--run", run, "--format", "html")
+    assert ("One too high." if name.startswith("review") else "Say why.") in (run / "aggregate.md").read_text()
+    world.pipe("verify", "--run", run)
+
+
+def test_a_stored_ship_of_format_2_holds_for_its_tree_alone(world):
+    restored(world, "review-ship", work=SHIPPED, is_own=False)
+    run = shutil.copytree(STORED.with_name("format-2") / "review-ship", world.top / "stored")
+    world.pipe("verify", "--run", run, "--require", "ship")
+
+    write(world.repo / "later.py", "")
+    assert "later.py has changed" in world.pipe("verify", "--run", run, "--require", "ship", code=1).stdout
