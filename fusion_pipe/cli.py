@@ -13,6 +13,8 @@ from collections.abc import Collection, Sequence
 
 import fusion_pipe
 from fusion_pipe.errors import FAILED, INTERRUPTED, NESTED, PARTICIPANT_MARKER, FusionError
+lazy from fusion_pipe.util import files, redact
+lazy from fusion_pipe.util.text import note
 
 # Each has a module in commands/, with `add_arguments(parser)` and `main(args)`. Here are its summary and an example.
 COMMANDS = {
@@ -87,8 +89,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(args: Namespace, argv: list[str]) -> int:
-    from fusion_pipe.util import files, redact  # not above, where `--help` would wait for them
-
     if PARTICIPANT_MARKER in os.environ:
         raise FusionError(NESTED)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal's encoding must not lose an answer
@@ -101,8 +101,5 @@ def _dispatch(args: Namespace, argv: list[str]) -> int:
 
 
 def _fail(message: str, code: int) -> int:
-    from fusion_pipe.util.redact import redact
-    from fusion_pipe.util.text import note
-
-    note(f"fusion-pipe: {redact(message)}")
+    note(f"fusion-pipe: {redact.redact(message)}")
     return code

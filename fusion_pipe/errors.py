@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+lazy import difflib
 
 DONE, FAILED, REFUSED, WRITE_LEAK, RUNNING, INTERRUPTED = 0, 1, 2, 3, 4, 130
 PARTICIPANT_MARKER = "FUSION_PARTICIPANT"  # in the environment of every participant
@@ -25,8 +26,6 @@ class OverBudget(FusionError):
 
 
 def unknown(what: str, word: object, known: Iterable[str]) -> FusionError:
-    import difflib
-
     choices = sorted(known)
     close = difflib.get_close_matches(str(word).lower(), choices, n=1)
     hint = f" Did you mean '{close[0]}'?" if close else ""

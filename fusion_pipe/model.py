@@ -90,7 +90,7 @@ class Participant(Struct, frozen=True):
     model: str | None = None
     effort: str | None = None
     quota: str = ""  # participants with the same one run out together
-    backup: "Participant | None" = None
+    backup: Participant | None = None
     # The rest is as in docs/configuration.md.
     command: tuple[str, ...] = ()
     url: str | None = None

@@ -135,6 +135,7 @@ def test_arms_share_calls_and_are_scored_by_execution_or_by_label(world, shop):
 
     assert [cell[:6] for cell in row(printed, "Regressions found (")] == ["0 of 1", "0 of 1", "0 of 1", "1 of 1"]
     assert row(printed, shop[0].id)[-2:] == ["missed", "by execution, proved"]
+    assert row(printed, "Found by the labeller alone") == ["0", "0", "0", "1"]
     assert row(printed, "Serious findings on 1 control") == ["1"] * 4
     assert "too small to tell" in row(printed, "panel against plain")[-1]
     assert world.called() == ["ann"] * 6 + ["bob"] * 2 + ["cat"]

@@ -54,8 +54,8 @@ def test_doctor_names_each_fault_with_its_fix(world):
     world.program("claude", 'case $1 in --version) echo 9.9.9;; *) echo \'{"subscriptionType": "max"}\';; esac')
     found = checks(world)
 
-    assert found["claude", "version"][:2] == ("warn", "9.9.9; tested with 2.1.358")
-    assert "npm install -g @anthropic-ai/claude-code@2.1.358" in found["claude", "version"][2]
+    assert found["claude", "version"][:2] == ("warn", "9.9.9; tested with 2.1.361")
+    assert "npm install -g @anthropic-ai/claude-code@2.1.361" in found["claude", "version"][2]
     assert found["claude", "login"][:2] == ("ok", "bills your max subscription")
     assert found["codex", "login"] == ("warn", "not logged in", "codex login")
     assert found["codex", "sandbox"][0] == "warn"
@@ -168,12 +168,11 @@ def test_completion_needs_none_of_the_builtins_that_came_with_bash_4(world):
 
 def test_the_venv_script_passes_over_a_python3_that_is_too_old(world):
     script = write(world.top / "clone/scripts/venv", (ROOT / "scripts/venv").read_text())
-    for name in ("python3", "python3.14", "python3.13"):
-        world.program(name, "exit 1")
-    world.program("python3.12", '[ "$1" = -c ] || { echo "3.12 makes the $2"; exit 7; }')
+    world.program("python3", "exit 1")
+    world.program("python3.15", '[ "$1" = -c ] || { echo "3.15 makes the $2"; exit 7; }')
     ran = subprocess.run(["bash", script], env=world.env, capture_output=True, text=True)
 
-    assert (ran.returncode, ran.stdout) == (7, "3.12 makes the venv\n")
+    assert (ran.returncode, ran.stdout) == (7, "3.15 makes the venv\n")
 
 
 def test_agy_is_never_picked_and_works_in_a_copy_of_its_own(world):

@@ -19,7 +19,10 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.13"
+          python-version-file: .python-version
+      - uses: actions/setup-node@v6
+        with:
+          node-version: 26
       - name: Install the sandboxes
         run: |
           sudo apt-get update -qq

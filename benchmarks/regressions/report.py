@@ -49,6 +49,10 @@ def _column(benches: list[Bench], outcomes: list[Outcome]) -> dict[str, str]:
     found = [one.matches for one in regressions if one.matches]
     executed = sum(any(claim.is_mended_by_the_fix for claim in matches) for matches in found)
     proved = sum(any(claim.is_proved for claim in matches) for matches in found)
+    labelled = sum(
+        any(labelling.labels(bench).get(claim.key) for claim in one.matches)
+        for bench, one in zip(benches, outcomes, strict=True)
+    )
     serious = [claim for one in controls for claim in one.claims if claim.is_serious]
     tokens = [one.tokens for one in outcomes if one.tokens is not None]
     return {
@@ -56,6 +60,7 @@ def _column(benches: list[Bench], outcomes: list[Outcome]) -> dict[str, str]:
         "Of those, matched by execution": str(executed),
         "Of those, only model-labelled": str(len(found) - executed),
         "Of those, proved (95% interval)": _share(proved, len(found)),
+        "Found by the labeller alone": str(labelled),
         "Other findings on regressions": str(sum(len(one.claims) - len(one.matches) for one in regressions)),
         f"Serious findings on {counted(len(controls), 'control')}": str(len(serious)),
         "Of those, proved": str(sum(claim.is_proved for claim in serious)),

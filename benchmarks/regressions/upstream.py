@@ -88,7 +88,7 @@ class Upstream:
         ended = anyio.run(sandbox.execute, job, self.config)
         try:
             tests = [] if ended.stopped else runner.read(ended.report, ended.stdout)
-        except (SyntaxError, ValueError):  # no report, or a broken one
+        except SyntaxError, ValueError:  # no report, or a broken one
             return {}
         outcomes: dict[str, set[str]] = {}
         for test in tests:

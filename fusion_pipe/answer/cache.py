@@ -25,7 +25,7 @@ def load(path: Path) -> Fusion | None:
         kept = json.loads(path.read_bytes())
         parts = {"members": [Answer(**member) for member in kept["members"]], "judge": Answer(**kept["judge"])}
         return Fusion(**kept | parts | {"totals": Totals(), "cached": True})
-    except (OSError, ValueError, LookupError, TypeError):
+    except OSError, ValueError, LookupError, TypeError:
         return None
 
 

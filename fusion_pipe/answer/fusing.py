@@ -37,7 +37,7 @@ async def fuse(
     survivors = [reply for reply in replies if not reply.reason]
     if len(survivors) == 1:
         question.require_json(survivors[0])
-    members = list(map(Answer.of, panel.members, replies))
+    members = list(map(Answer.of, panel.members, replies, strict=True))
     answered = {member: answer for member, answer in zip(panel.members, members, strict=True) if answer.status == "ok"}
     answers, judge = list(answered.values()), None
     if len(answers) >= 2:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import replace
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import anyio
 
@@ -19,8 +19,6 @@ from fusion_pipe.model import Pool
 from fusion_pipe.util.git import repo_root
 
 __all__ = ["Answer", "Fusion", "FusionError", "Totals", "fuse", "fuse_sync"]
-Arguments = ParamSpec("Arguments")
-T = TypeVar("T")
 
 
 async def fuse(
@@ -57,7 +55,7 @@ async def fuse(
     return replace(fusion, notes=fusion.notes + raised[:1])
 
 
-def _guarded(callback: Callable[[T], object] | None, raised: list[str]) -> Callable[[T], object] | None:
+def _guarded[T](callback: Callable[[T], object] | None, raised: list[str]) -> Callable[[T], object] | None:
     """A callback that fails must not lose the answers that were paid for."""
 
     def call(value: T) -> None:
@@ -70,7 +68,7 @@ def _guarded(callback: Callable[[T], object] | None, raised: list[str]) -> Calla
     return call if callback else None
 
 
-def _blocking(function: Callable[Arguments, Coroutine[Any, Any, Fusion]]) -> Callable[Arguments, Fusion]:
+def _blocking[**Arguments](function: Callable[Arguments, Coroutine[Any, Any, Fusion]]) -> Callable[Arguments, Fusion]:
     @wraps(function)
     def wait(*args: Arguments.args, **options: Arguments.kwargs) -> Fusion:
         return anyio.run(partial(function, *args, **options))

@@ -18,7 +18,7 @@ class Limits:
     def forwarded_tokens(self) -> int | None:
         return self.max_tokens if self.max_tokens and self.max_tokens <= _MOST_FORWARDED else None
 
-    def cutter(self, author: Participant | None = None) -> "Cutter":
+    def cutter(self, author: Participant | None = None) -> Cutter:
         """A provider that was sent the limit counts real tokens. For any other, they are estimated."""
         if not self.max_tokens or (self.forwarded_tokens and author and provider(author.kind).chats):
             return Cutter(self.stop, None)

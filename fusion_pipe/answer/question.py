@@ -86,7 +86,7 @@ class Question:
         while start := _ACTION.search(reply.text, position):
             try:
                 block, position = json.JSONDecoder(strict=False).raw_decode(reply.text, start.start("block"))
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 position, broken = start.end(), broken or start["name"] in offered
                 continue
             is_call = "tool" in block and ("arguments" in block or block["tool"] in offered)

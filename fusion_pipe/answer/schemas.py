@@ -4,6 +4,9 @@ import json
 import re
 from typing import NoReturn
 
+lazy from jsonschema import Draft202012Validator, validators
+lazy from referencing import Registry
+
 from fusion_pipe.util.files import Json
 
 _CODE_BLOCK = re.compile(r"^[ \t]*(`{3,})\w*(.*?)\1[ \t]*$", re.M | re.S)
@@ -17,9 +20,6 @@ def unfenced(text: str) -> str:
 
 def misfit(text: str, schema: Json) -> str | None:
     """Why the text is not JSON that fits the schema."""
-    from jsonschema import Draft202012Validator, validators
-    from referencing import Registry
-
     try:
         value = json.loads(text, parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:
@@ -34,8 +34,6 @@ def misfit(text: str, schema: Json) -> str | None:
 
 def flaw(schema: Json) -> str | None:
     """Why this is no JSON Schema."""
-    from jsonschema import Draft202012Validator, validators
-
     try:
         validators.validator_for(schema, Draft202012Validator).check_schema(schema)
     except Exception as error:  # as above

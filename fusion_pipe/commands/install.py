@@ -67,7 +67,7 @@ def _rule(program: str) -> bytes:
 def _written(folder: Path) -> dict[str, str]:
     try:
         return dict(json.loads((folder / _MANIFEST).read_text()))
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return {}
 
 

@@ -10,6 +10,7 @@ from fusion_pipe.run import Run, plans, receipt, report
 from fusion_pipe.run.status import Status
 from fusion_pipe.util.text import listed, one_line
 from fusion_pipe.workspace import refresh_drift
+lazy from fusion_pipe.run import live
 
 _MOST_FACTS = 12
 
@@ -34,8 +35,6 @@ def main(args: Namespace) -> int:
     try:
         with ExitStack() as shown:
             if args.wait and report.is_watched() and run.load().running:
-                from fusion_pipe.run import live
-
                 shown.enter_context(live.showing(run))
             run.wait(args.wait)
     except KeyboardInterrupt:

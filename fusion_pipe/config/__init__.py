@@ -21,7 +21,6 @@ MAX_BYTES = 100_000
 # What a stranger's repo may seat: no provider, download or argument of its own choosing, and no crowd.
 _HARMLESS_MEMBER = re.compile(r"(claude|codex)(:\w[\w.-]*)?(@[a-z]+)?|deepseek")
 _MAX_UNTRUSTED_MEMBERS = 4
-Settings = TypeVar("Settings", bound=Struct)
 
 
 def user_file() -> Path:
@@ -68,7 +67,7 @@ def is_trusted(repo: Path) -> bool:
     return trust_file(repo).exists() and trust_file(repo).read_text() == files.sha256(repo_file(repo) or b"")
 
 
-def overlaid(under: Settings, over: Struct) -> Settings:
+def overlaid[Settings: Struct](under: Settings, over: Struct) -> Settings:
     """`under`, with whatever `over` sets of the same keys."""
     changes = {}
     for key, value in asdict(over).items():

@@ -35,6 +35,6 @@ def _definitions(block: str) -> list[str]:
         with warnings.catch_warnings(action="ignore"):
             statements = ast.parse(block).body
         sources = [ast.unparse(statement) for statement in statements if isinstance(statement, _DEFINITIONS)]
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, RecursionError, MemoryError:
         return []
     return [f"try:\n    exec({source!r})\nexcept Exception:\n    pass" for source in sources]

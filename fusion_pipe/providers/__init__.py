@@ -62,7 +62,7 @@ class Output(Struct):
         for line in re.findall(rb"^\{.*", self.stdout[self._parsed : end], re.M):
             try:
                 self._events.append(json.loads(line.decode(errors="replace")))
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 continue
         self._parsed = max(end, self._parsed)
         return [event for event in self._events if not types or event.get("type") in types]

@@ -6,12 +6,13 @@ import ssl
 import sys
 from functools import cache
 
+lazy import truststore
+
 
 @cache
 def roots() -> ssl.SSLContext:
     if sys.platform == "darwin":  # python.org's Python has no roots of its own there
-        import truststore  # on Linux it would read them again for each connection
-
+        # On Linux, truststore would read them again for each connection.
         context: ssl.SSLContext = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     else:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -274,7 +274,7 @@ PROVIDER = Provider(
     _read_own,
     _so_far,
     cli=Cli(
-        "claude", "2.1.358", "npm install -g @anthropic-ai/claude-code", "claude auth login", _account, _sandbox_problem
+        "claude", "2.1.361", "npm install -g @anthropic-ai/claude-code", "claude auth login", _account, _sandbox_problem
     ),
     why_unavailable=_why_unavailable,
     family="anthropic",

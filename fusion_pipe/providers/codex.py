@@ -90,7 +90,7 @@ def _expiry(login: Json) -> float:
     token = login["tokens"]["access_token"]
     try:
         return float(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["exp"])
-    except (ValueError, LookupError):
+    except ValueError, LookupError:
         return datetime.fromisoformat(login["last_refresh"]).timestamp() + _RENEWED_AFTER
 
 
@@ -250,7 +250,7 @@ def _retries_over_https(output: Output) -> list[str]:
 PROVIDER = Provider(
     _launch,
     _read,
-    cli=Cli("codex", "0.177.4", "npm install -g @openai/codex", "codex login", _account, _sandbox_problem),
+    cli=Cli("codex", "0.182.0", "npm install -g @openai/codex", "codex login", _account, _sandbox_problem),
     family="openai",
     default_model=_default_model,
     expiring_login=_expiring_login,

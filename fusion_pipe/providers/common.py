@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+lazy import json5
+
 from fusion_pipe.errors import FusionError
 from fusion_pipe.model import Call
 from fusion_pipe.util import files
@@ -17,7 +19,7 @@ def ask(*argv: str) -> str | None:
     """What a CLI says about itself, if it succeeds. It runs in the root folder, where no repo's settings apply."""
     try:
         ran = subprocess.run(argv, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=20)
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError, subprocess.TimeoutExpired:
         return None
     return None if ran.returncode else (ran.stdout or ran.stderr).decode(errors="replace").strip()
 
@@ -38,13 +40,11 @@ def if_expiring(login: Path, expiry: Callable[[files.Json], float], margin: floa
     """The login's file, if its CLI will renew it now. Most do so five minutes before the time that `expiry` reads."""
     try:
         return login.resolve() if expiry(json.loads(login.read_bytes())) < time.time() + margin else None
-    except (OSError, ValueError, LookupError, TypeError):  # no such login, or one in a keychain
+    except OSError, ValueError, LookupError, TypeError:  # no such login, or one in a keychain
         return None
 
 
 def commented_json(text: str) -> object:
-    import json5
-
     return json5.loads(text)
 
 

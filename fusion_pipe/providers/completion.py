@@ -35,7 +35,7 @@ class Completion:
     async def read(self, events: AsyncIterator[Json]) -> None:
         try:
             await self._take(events)
-        except (transport.BrokenConnection, ValueError):
+        except transport.BrokenConnection, ValueError:
             if not (self._finish or self._is_done):
                 raise
         finally:

@@ -14,6 +14,9 @@ import select
 import signal
 import sys
 import time
+lazy import ctypes
+
+lazy import psutil
 
 GRACE = 1.0
 RENEWAL = 30  # seconds that a program gets to renew its login
@@ -59,8 +62,6 @@ def main(site: str, work: str, login: str, *argv: str) -> None:
     sys.path.append(site)
     fcntl.flock(os.open(work, os.O_RDONLY), fcntl.LOCK_EX)
     if sys.platform == "linux":  # orphans become our children, whichever session they are in
-        import ctypes
-
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signals, wake = os.pipe()
     os.set_blocking(wake, False)
@@ -111,7 +112,7 @@ def _end_descendants() -> None:
         for pid in strays if late else strays - warned:
             try:
                 os.kill(pid, signal.SIGKILL if late else signal.SIGTERM)
-            except (ProcessLookupError, PermissionError):
+            except ProcessLookupError, PermissionError:
                 continue
         warned |= strays
         time.sleep(0.01)
@@ -124,8 +125,6 @@ def _descendants() -> set[int]:
     except ChildProcessError:
         if sys.platform == "linux":
             return set()
-    import psutil
-
     found = {process.pid for process in psutil.Process().children(recursive=True)}
     if sys.platform != "linux":  # no subreaper here: know orphans by what they inherited
         for other in psutil.process_iter(["environ", "status"]):

@@ -13,6 +13,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
+lazy from huggingface_hub import try_to_load_from_cache
 
 from fusion_pipe.errors import PARTICIPANT_MARKER, extra_remedy
 from fusion_pipe.model import Call, Participant, Reply, Tokens
@@ -30,8 +31,6 @@ def _why_unavailable(call: Call) -> Reply | None:
 @cache
 def _context(participant: Participant) -> int | None:
     """Known once the model is on disk. Until then, only the worker can hold it to its context."""
-    from huggingface_hub import try_to_load_from_cache
-
     name = participant.model or ""
     try:
         found = Path(name, "config.json") if Path(name).is_absolute() else try_to_load_from_cache(name, "config.json")
@@ -53,7 +52,7 @@ class _Worker:
             began = time.monotonic()
             try:
                 await self._exchange(self.process or await self._start(), call, reply)
-            except (anyio.IncompleteRead, anyio.BrokenResourceError, ConnectionError):
+            except anyio.IncompleteRead, anyio.BrokenResourceError, ConnectionError:
                 self.log.seek(0)
                 reply.stderr = self.log.read().decode(errors="replace")
                 reply.failed("failed", reply.stderr.strip().rpartition("\n")[2] or "the model's process was killed")

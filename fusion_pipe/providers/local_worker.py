@@ -56,7 +56,7 @@ def answer(name: str, prompt: str, max_tokens: int) -> dict[str, object]:
     return {"reason": "truncated" if written == room else None, "tokens": tokens}
 
 
-def listen(jobs: "queue.Queue[str]") -> None:
+def listen(jobs: queue.Queue[str]) -> None:
     for line in sys.stdin:
         jobs.put(line)
     os._exit(0)  # the pipe has gone, perhaps by SIGKILL

@@ -44,7 +44,7 @@ def _lasting_wait(reply: Reply) -> float | None:
 def current(participant: Participant) -> Lockout | None:
     try:
         lockout = msgspec.json.decode(_path(participant).read_bytes(), type=Lockout)
-    except (OSError, msgspec.DecodeError):
+    except OSError, msgspec.DecodeError:
         return None
     return lockout if lockout.until > time.time() else None
 

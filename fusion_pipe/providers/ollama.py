@@ -7,10 +7,13 @@ import time
 from collections.abc import AsyncIterator
 from functools import lru_cache
 from urllib.parse import urlsplit
+lazy from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
 from fusion_pipe.model import Call, Participant, Reply
 from fusion_pipe.providers import Provider, inlining, names
 from fusion_pipe.util.files import Json
+lazy from fusion_pipe.providers import chat, transport
+lazy from fusion_pipe.providers.completion import Completion
 
 _REPLY = 8192  # tokens, with the thoughts
 _SAFE_BYTES_PER_TOKEN = 3
@@ -28,8 +31,6 @@ def _base() -> str:
 
 def _listed(page: str = "ps") -> list[Json] | None:
     """The models in memory, or with `tags` on disk. None if no server answers."""
-    from http.client import HTTPConnection, HTTPException, HTTPSConnection
-
     parts = urlsplit(_base())
     try:
         connection = (HTTPSConnection if parts.scheme == "https" else HTTPConnection)(parts.netloc, timeout=3)
@@ -37,7 +38,7 @@ def _listed(page: str = "ps") -> list[Json] | None:
         return list(json.load(connection.getresponse())["models"])
     except ConnectionRefusedError:
         return None
-    except (OSError, HTTPException, ValueError, LookupError, TypeError):
+    except OSError, HTTPException, ValueError, LookupError, TypeError:
         return []
 
 
@@ -65,9 +66,6 @@ def _not_pulled(participant: Participant) -> str | None:
 
 
 async def _request(call: Call, reply: Reply) -> None:
-    from fusion_pipe.providers import chat, transport
-    from fusion_pipe.providers.completion import Completion
-
     participant, max_tokens = call.participant, chat.max_tokens(call)
     completion, context = Completion(call, reply, max_tokens), _context_for(call)
 

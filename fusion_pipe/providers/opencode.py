@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
+lazy import sqlite3
 
 from fusion_pipe import sandbox
 from fusion_pipe.model import Call, Participant, Reply, Tokens
@@ -73,8 +74,6 @@ def _has_console_account() -> bool:
     database = _login().parent / os.environ.get("OPENCODE_DB", "opencode.db")
     if not database.is_file():
         return False
-    import sqlite3
-
     with suppress(sqlite3.Error), closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as tables:
         return bool(tables.execute("SELECT 1 FROM account_state WHERE active_org_id IS NOT NULL").fetchone())
     return False
@@ -265,7 +264,7 @@ PROVIDER = Provider(
     _launch,
     _read,
     cli=Cli(
-        "opencode", "1.19.5", "npm install -g opencode-ai", "opencode auth login", _account, sandbox.problem, _seat
+        "opencode", "1.19.6", "npm install -g opencode-ai", "opencode auth login", _account, sandbox.problem, _seat
     ),
     why_unavailable=agents.why_unavailable,
     default_model=_default_model,

@@ -4,6 +4,7 @@ import os
 
 from fusion_pipe.model import Call, Reply
 from fusion_pipe.providers import EFFORTS, Provider, inlining
+lazy from fusion_pipe.providers import chat
 
 _KEY = "OPENROUTER_API_KEY"
 
@@ -13,8 +14,6 @@ def _why_unavailable(call: Call) -> Reply | None:
 
 
 async def _request(call: Call, reply: Reply) -> None:
-    from fusion_pipe.providers import chat
-
     participant = call.participant
     extra = {
         "reasoning": {"effort": participant.effort} if participant.effort else None,

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from fusion_pipe.model import Call, Participant, Reply
 from fusion_pipe.providers import EFFORTS, Provider, inlining
+lazy from fusion_pipe.providers import chat
 
 
 def _why_unavailable(call: Call) -> Reply | None:
@@ -19,7 +20,7 @@ def _unreachable(participant: Participant) -> str | None:
     if parts.hostname in ("localhost", "127.0.0.1", "::1"):
         try:
             socket.create_connection((parts.hostname, parts.port or 80), timeout=2).close()
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return f"nothing is listening at {parts.netloc}. Start that server."
     return None
 
@@ -29,8 +30,6 @@ def _quota(participant: Participant) -> str:
 
 
 async def _request(call: Call, reply: Reply) -> None:
-    from fusion_pipe.providers import chat
-
     participant = call.participant
     extra = {"reasoning_effort": participant.effort}
     await chat.complete(call, reply, participant.url or "", os.environ.get(participant.key_env or ""), extra)

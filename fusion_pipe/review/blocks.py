@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field
+lazy import json_repair
 
 from fusion_pipe import prompts
 from fusion_pipe.endings import MISSING, lines_of
@@ -150,11 +151,9 @@ def _parse(text: str, start: int) -> tuple[Any, int, bool]:
         return None, end, True
     if re.search(r'"severity": <|"findings": \[<', chunk):  # the prompt's own form, repeated
         return None, end, False
-    import json_repair  # only a slip needs it
-
     try:
         value = json_repair.loads(chunk)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None, end, False
     with_severity = sum(isinstance(item, dict) and "severity" in _lower_keys(item) for item in _findings_in(value))
     has_all = any(_blocks_in(value)) and with_severity >= len(_SEVERITY_KEY.findall(chunk))

@@ -78,7 +78,7 @@ def _base_from_gh(repo: Path, pull: Pull) -> tuple[str | None, str | None]:
         ran = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GH_SECONDS, check=True)
         described = json.loads(ran.stdout)
         return described["baseRefName"], described.get("baseRefOid")
-    except (subprocess.SubprocessError, ValueError, LookupError, TypeError):
+    except subprocess.SubprocessError, ValueError, LookupError, TypeError:
         note("`gh` did not give the pull request's base. If that is not the default branch, name it with --diff.")
         return None, None
 

@@ -104,7 +104,7 @@ class Locator:
         if side == "head":
             try:
                 return Text((self.copy / path).read_bytes().decode("utf-8-sig", "replace"))
-            except (OSError, ValueError):
+            except OSError, ValueError:
                 return Text("")
         if not review.base or path not in review.files:
             return Text("")

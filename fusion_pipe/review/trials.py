@@ -207,5 +207,5 @@ def _tests(trial: Trial, ended: Ended) -> dict[str, Test]:
 def _read(suite: Suite, ended: Ended) -> list[Test]:
     try:
         return (suite.runner.read if suite.runner else runners.read_junit)(ended.report, ended.stdout)
-    except (SyntaxError, ValueError, LookupError, TypeError, AttributeError, RecursionError):  # none, or a broken one
+    except SyntaxError, ValueError, LookupError, TypeError, AttributeError, RecursionError:  # none, or a broken one
         return []

@@ -86,7 +86,7 @@ def remember_costs(costs: dict[str, float | None]) -> None:
 def last_costs() -> dict[str, float | None]:
     try:
         return dict(json.loads((files.state_dir() / "costs.json").read_text()))
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return {}
 
 

@@ -39,7 +39,7 @@ def in_background(argv: list[str], wait: float, as_json: bool) -> int:
         return code
 
 
-def _ends_within(child: "subprocess.Popen[bytes]", seconds: float, run: str) -> bool:
+def _ends_within(child: subprocess.Popen[bytes], seconds: float, run: str) -> bool:
     try:
         with suppress(subprocess.TimeoutExpired):
             child.wait(seconds)

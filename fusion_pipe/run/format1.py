@@ -37,7 +37,7 @@ def is_as_recorded(run: Run, status: Status, recorded_digest: str) -> bool:
         rounds = {name: round_ | {"turn": None} for name, round_ in stored["rounds"].items()}
         vouched = {key: value for key, value in stored.items() if key not in _OPEN_KEYS} | {"rounds": rounds}
         is_same = receipt.status_digest(_migrate(run.path, stored)) == receipt.status_digest(status)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except OSError, ValueError, LookupError, TypeError, AttributeError:
         return False
     return is_same and files.digest(vouched) == recorded_digest
 

@@ -38,7 +38,7 @@ class Mode(Struct, frozen=True):
     after_round: Callable[[Run], None] = lambda run: None
     before_collect: Callable[[Run], None] = lambda run: None
     summary: Callable[[Status], list[str]] = lambda status: []
-    markdown: Callable[["View"], list[str]] = lambda view: []
+    markdown: Callable[[View], list[str]] = lambda view: []
     against: Callable[[Run, Status], list[str]] | None = None  # what stands against its best decision
 
 

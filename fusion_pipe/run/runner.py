@@ -6,7 +6,6 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import TypeVar
 
 import anyio
 
@@ -20,9 +19,9 @@ from fusion_pipe.run.store import RunStore, unanswered
 from fusion_pipe.util import files
 from fusion_pipe.util.text import note
 from fusion_pipe.workspace import refresh_drift
+lazy from fusion_pipe.run import live
 
 _HEARTBEAT = 60
-T = TypeVar("T")
 
 
 @contextmanager
@@ -80,13 +79,11 @@ def warn(round_: Round, seats: list[Seat]) -> None:
             note(f"{member.name} can read files outside its copy, as there is no sandbox around it: {problem}.")
 
 
-def supervise(store: RunStore, work: Callable[[], Awaitable[T]], shows_table: bool) -> T:
+def supervise[T](store: RunStore, work: Callable[[], Awaitable[T]], shows_table: bool) -> T:
     """Do the work until it ends, a signal comes or the run is cancelled. Then check the copy, and look for drift."""
     detach.leave_parent(store.run)
     with ThreadPoolExecutor() as thread, store.held:
         if shows_table and report.is_watched():
-            from fusion_pipe.run import live
-
             store.held.enter_context(store.table).enter_context(live.showing(store.run, ends_with_block=True))
             store.is_quiet = True
         if waiting := store.waiting_for():
@@ -101,7 +98,7 @@ def supervise(store: RunStore, work: Callable[[], Awaitable[T]], shows_table: bo
     return results[0]
 
 
-async def _until_stopped(store: RunStore, work: Callable[[], Awaitable[T]]) -> list[T]:
+async def _until_stopped[T](store: RunStore, work: Callable[[], Awaitable[T]]) -> list[T]:
     """The work's result, or nothing if it was stopped."""
     results: list[T] = []
     failure: Exception | None = None

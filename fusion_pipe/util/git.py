@@ -85,10 +85,10 @@ class Git(Struct, frozen=True):
         listing = (record.partition("\t") for record in self.records("ls-files", "-z", "--stage"))
         return {path: header.rpartition(" ")[0] for header, _, path in listing}
 
-    def with_env(self, **env: str) -> "Git":
+    def with_env(self, **env: str) -> Git:
         return Git(self.folder, self.env | env, self.config)
 
-    def borrowing(self, *stores: str | Path | None) -> "Git":
+    def borrowing(self, *stores: str | Path | None) -> Git:
         """The same repo, which also reads these folders of objects."""
         # Quoted as in C, since a path may hold a colon or a newline.
         quoted = ("".join(f"\\{byte:03o}" for byte in os.fsencode(store)) for store in stores if store)

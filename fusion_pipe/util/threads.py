@@ -2,15 +2,12 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
-from typing import TypeVar
 
 import anyio
 
-T = TypeVar("T")
-
 
 @asynccontextmanager
-async def in_thread(manager: AbstractContextManager[T]) -> AsyncIterator[T]:
+async def in_thread[T](manager: AbstractContextManager[T]) -> AsyncIterator[T]:
     """Making and deleting a copy takes long enough to hold up other calls."""
     held = ExitStack()
     try:

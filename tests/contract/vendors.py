@@ -8,6 +8,7 @@ import json
 import ssl
 import subprocess
 import time
+from compression import zstd
 from urllib.parse import parse_qsl
 
 from tests.model_server import Handler, ModelServer
@@ -105,8 +106,8 @@ class VendorHandler(Handler):
 
     def read_body(self):
         body = super().read_body()
-        # Codex compresses for its own backend, in a format that Python reads only from 3.14.
-        return b'{"model": "gpt-6.3-astra"}' if self.headers.get("content-encoding") == "zstd" else body
+        # Codex compresses for its own backend.
+        return zstd.decompress(body) if self.headers.get("content-encoding") == "zstd" else body
 
     def refresh(self, body):
         """A refresh token works once, and is spent before the reply leaves."""

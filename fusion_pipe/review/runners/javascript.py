@@ -64,7 +64,7 @@ def _find(runner: str, project: Project) -> Iterator[Found]:
 def _manifest(project: Project, folder: str) -> Json:
     try:
         manifest = json.loads(project.text(f"{folder}package.json"))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
     return manifest if isinstance(manifest, dict) else {}
 
