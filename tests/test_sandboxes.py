@@ -50,6 +50,44 @@ def test_a_sandbox_that_does_not_confine_runs_nothing(world, program, stand_in, 
     assert not (run / "checks").exists()
 
 
+def sandboxed(mounts, script):
+    return subprocess.run([*sandbox.command(Policy(mounts, "/")), "sh", "-c", script], capture_output=True, text=True)
+
+
+@on_linux
+@needs_sandbox
+def test_a_rule_for_a_link_in_a_shown_folder_holds_for_its_target(world):
+    shown, real = world.top / "shown", write(world.top / "real/file", "read\n").parent
+    write(shown / "private/file", "hidden\n")
+    (shown / "alias").symlink_to(real)
+    (shown / "secret").symlink_to("private")
+    rules = [Mount(shown, "read"), Mount(shown / "alias", "read"), Mount(shown / "secret", "hide")]
+
+    ran = sandboxed([*rules, *sandbox.mounts("read", sandbox.tools([], [world.top]))], f"cat {shown}/*/file")
+
+    assert ran.stdout == "read\n", ran.stderr
+
+
+@on_linux
+@needs_sandbox
+def test_a_program_runs_through_a_version_managers_alias(world):
+    release, alias, venv = (world.top / name for name in ("releases/1.2.3", "aliases/1.2", "venv"))
+    write(release / "bin/tool", "#!/bin/sh\necho ran\n").chmod(0o755)
+    for folder in (release / "lib", alias.parent, venv / "bin", venv / "lib"):
+        folder.mkdir(parents=True)
+    alias.symlink_to(release)
+    (tool := venv / "bin/tool").symlink_to(alias / "bin/tool")
+
+    ran = sandboxed(sandbox.mounts("read", sandbox.tools([str(tool)])), str(tool))
+
+    assert ran.stdout == "ran\n", ran.stderr
+
+
+@on_linux
+def test_where_everything_is_installed_no_test_is_skipped_for_want_of_a_sandbox():
+    require(not sandbox.problem(), f"a sandbox ({sandbox.problem()})")
+
+
 @on_linux
 @needs_sandbox
 def test_seatbelts_rule_for_an_inner_path_takes_back_what_the_outer_one_gave(world, monkeypatch):

@@ -3,7 +3,6 @@
 import os
 import re
 from pathlib import Path
-from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace

@@ -83,7 +83,8 @@ def _outer_first(unsorted: Iterable[Mount]) -> list[Mount]:
 
 
 def _bubblewrap(policy: Policy) -> list[str]:
-    outer_first = _outer_first(policy.mounts)
+    by_path = {mount.path: mount for mount in policy.mounts}
+    outer_first = _outer_first(_past_links(mount, by_path) for mount in policy.mounts)
     argv = ["bwrap", "--unshare-user", "--unshare-ipc", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     if not policy.network:
         argv.append("--unshare-net")
@@ -102,6 +103,16 @@ def _bubblewrap(policy: Policy) -> list[str]:
     if all(mount.path != Path("/") for mount in outer_first):
         argv += ["--remount-ro", "/"]
     return [*argv, *(["--chdir", str(policy.cwd)] if policy.cwd else []), "--"]
+
+
+def _past_links(mount: Mount, by_path: dict[Path, Mount]) -> Mount:
+    """Bubblewrap cannot mount on a link. Where an outer mount shows the link, the rule goes to the link's target."""
+    outer = next((by_path[folder] for folder in mount.path.parents if folder in by_path), None)
+    if not outer or outer.access == "hide" or outer.sources or mount.sources:
+        return mount
+    if not any(path.is_symlink() for path in (mount.path, *mount.path.parents) if outer.path in path.parents):
+        return mount
+    return Mount(mount.path.resolve(), mount.access)
 
 
 def _overlay(mount: Mount) -> list[str]:
@@ -173,8 +184,16 @@ def _installations(programs: Iterable[str]) -> set[Path]:
     reached = [*named, *(folder / name for folder in on_path for name in ("python3", "node", "go", "rg"))]
     reached += [interpreter for script in named for interpreter in _interpreter(script)]
     # A repo's link or #! line can name any path, so those count only if they lead to an installed program.
-    installed = {path.parent for found in reached if os.access(found, os.X_OK) for path in (found, found.resolve())}
+    installed = {path.parent for found in reached if os.access(found, os.X_OK) for path in _steps(found)}
     return {*on_path, *named, *(folder.parent for folder in (*on_path, *installed) if _is_prefix(folder))}
+
+
+def _steps(program: Path) -> list[Path]:
+    """Each path on the way to a program, as from a virtual environment through a version manager's alias."""
+    steps = [program]
+    while steps[-1].is_symlink():
+        steps.append(steps[-1].parent.resolve() / steps[-1].readlink())
+    return [*(Path(os.path.normpath(step)) for step in steps), program.resolve()]
 
 
 def _interpreter(script: Path) -> list[Path]:

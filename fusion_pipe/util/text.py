@@ -37,7 +37,7 @@ def counted(number: int, noun: str) -> str:
 
 def columns(rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths, strict=False)).rstrip() for row in rows]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows]
 
 
 def fenced(text: str, language: str = "text") -> str:
