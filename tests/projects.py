@@ -137,7 +137,8 @@ def by_hand(world, *argv, folder=""):
 def install(world, project, go_cache):
     """What a developer has in a checkout that they work in. All of it is at the top, as in a workspace."""
     if project.runner in ("pytest", "unittest"):
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", world.repo / ".venv"], check=True)
+        python = os.path.realpath(sys.executable)  # Seatbelt follows any link, but its stand-in does not
+        subprocess.run([python, "-m", "venv", "--without-pip", world.repo / ".venv"], check=True)
     if project.runner == "pytest":
         [site] = world.repo.glob(".venv/lib/*/site-packages")
         for name in ("pytest", "_pytest", "pluggy*", "iniconfig", "packaging", "pygments", "py.py"):

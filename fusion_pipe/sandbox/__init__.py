@@ -84,23 +84,16 @@ def _outer_first(unsorted: Iterable[Mount]) -> list[Mount]:
 
 def _bubblewrap(policy: Policy) -> list[str]:
     by_path = {mount.path: mount for mount in policy.mounts}
-    outer_first = _outer_first(_past_links(mount, by_path) for mount in policy.mounts)
     argv = ["bwrap", "--unshare-user", "--unshare-ipc", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     if not policy.network:
         argv.append("--unshare-net")
     if policy.nests and os.geteuid() == 0:
         argv += ["--cap-add", "CAP_SETFCAP"]
-    for mount in outer_first:
-        path, sources = str(mount.path), [str(source) for source in mount.sources or [mount.path]]
-        if mount.access == "overlay":
-            argv += _overlay(mount)
-        elif mount.access != "hide":
-            argv += [_BUBBLEWRAP_OPTIONS[mount.access], sources[0], path]
-        else:
-            argv += ["--ro-bind", os.devnull, path] if mount.path.is_file() else ["--tmpfs", path]
+    for mount in _outer_first(_past_links(mount, by_path) for mount in policy.mounts):
+        argv += _options(mount)
     argv += ["--bind", "/proc", "/proc"] if policy.is_nested else ["--unshare-pid", "--proc", "/proc"]
     argv += ["--dev", "/dev"]
-    if all(mount.path != Path("/") for mount in outer_first):
+    if Path("/") not in by_path:
         argv += ["--remount-ro", "/"]
     return [*argv, *(["--chdir", str(policy.cwd)] if policy.cwd else []), "--"]
 
@@ -113,6 +106,15 @@ def _past_links(mount: Mount, by_path: dict[Path, Mount]) -> Mount:
     if not any(path.is_symlink() for path in (mount.path, *mount.path.parents) if outer.path in path.parents):
         return mount
     return Mount(mount.path.resolve(), mount.access)
+
+
+def _options(mount: Mount) -> list[str]:
+    path = str(mount.path)
+    if mount.access == "overlay":
+        return _overlay(mount)
+    if mount.access == "hide":
+        return ["--ro-bind", os.devnull, path] if mount.path.is_file() else ["--tmpfs", path]
+    return [_BUBBLEWRAP_OPTIONS[mount.access], str(mount.sources[0]) if mount.sources else path, path]
 
 
 def _overlay(mount: Mount) -> list[str]:
