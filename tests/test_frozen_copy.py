@@ -375,6 +375,17 @@ def test_the_run_whose_copy_was_taken_still_sees_its_own_tree(world, large):
 
 
 @pytest.mark.slow
+def test_another_repos_copy_is_not_taken_over(world, large):
+    world.repo = write(world.top / "other/main.py", "").parent
+    world.git("init")
+    world.commit({})
+
+    world.pipe("brief", "A task")
+
+    assert len([*world.home.glob(".cache/fusion-pipe/copies/*/repo/many/5/5.txt")]) == 1
+
+
+@pytest.mark.slow
 def test_a_copy_that_was_written_to_is_not_taken_over(world, large):
     [file] = world.home.glob(".cache/fusion-pipe/copies/*/repo/many/5/5.txt")
     file.write_text("X\n")

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -66,6 +66,11 @@ class Git(Struct, frozen=True):
         end = "\0" if "-z" in args else "\n"
         given = os.fsencode("".join(item + end for item in stdin))
         return os.fsdecode(self.raw(*args, stdin=given, check=check)).removesuffix("\n")
+
+    def for_paths(self, paths: Collection[str], *args: str) -> None:
+        """With no paths git is not started, since it would read and write the whole index for nothing."""
+        if paths:
+            self(*args, "-z", "--stdin", stdin=paths)
 
     def records(self, *args: str, check: bool = True) -> list[str]:
         """The parts of `-z` output."""

@@ -135,9 +135,12 @@ def without_known(text: str, secrets: Secrets | None = None) -> str:
     known = known_secrets() if secrets is None else secrets
     for value in known.values:
         text = text.replace(value, MARK)
-    if not known.digests:
-        return text
-    return _PIECE.sub(lambda piece: MARK if _digest(piece[0]) in known.digests else piece[0], text)
+    return _without_masked(text, known.digests) if known.digests else text
+
+
+@lru_cache(2)  # a round sends one long prompt to everyone
+def _without_masked(text: str, digests: frozenset[str]) -> str:
+    return _PIECE.sub(lambda piece: MARK if _digest(piece[0]) in digests else piece[0], text)
 
 
 def redact(text: str, secrets: Secrets | None = None, spared: frozenset[str] = frozenset()) -> str:

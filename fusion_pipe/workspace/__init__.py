@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 from msgspec import Struct, field
 
 from fusion_pipe.errors import FusionError
-from fusion_pipe.run import Run
+from fusion_pipe.run import Run, no_repo
 from fusion_pipe.run.status import Layer, Snapshot
 from fusion_pipe.util import files
 from fusion_pipe.util.git import SUBMODULE, Difference, Entries, Git, GitError, scratch_git, user_git
@@ -214,7 +214,7 @@ def _hashed(worktree: Worktree, paths: Iterable[str], in_index: Entries, write_t
         # Modes and line ends depend on the entry that is there already.
         git("update-index", "-z", "--index-info", stdin=[f"{in_index[p]}\t{p}" for p in readable if in_index.get(p)])
         options = ("--add", "--remove", "--replace", *([] if write_to else ["--info-only"]))
-        git("update-index", *options, "-z", "--stdin", stdin=readable)
+        git.for_paths(readable, "update-index", *options)
         return entries | git.index()
 
 
@@ -347,7 +347,7 @@ def refresh_drift(run: Run) -> list[str]:
 def changed_since(run: Run, root: Path) -> list[str]:
     """The paths at which `root` holds anything that the run did not freeze. Committing the work changes none."""
     snapshot = run.snapshot
-    if snapshot.is_fetched:  # only its remote can tell
+    if snapshot.is_fetched or root == no_repo():  # only a remote can tell of the first, and the second stays empty
         return []
     if snapshot.end == STAGED:
         _, worktree = next(worktrees(root, index=_index_to_commit(STAGED)))

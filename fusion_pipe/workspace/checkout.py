@@ -47,14 +47,14 @@ def _build_layer(run: Run, prefix: str, layer: Layer, folder: Path, for_tests: b
     committed = git.index()
     masked = set()
     if for_tests:
-        git("checkout-index", "--force", "-z", "--stdin", stdin=committed.keys() & layer.withheld)
+        git.for_paths(committed.keys() & layer.withheld, "checkout-index", "--force")
     else:
         # The history's scan has covered every committed file, so only these can hold a credential.
         suspects = [p for p in written if wanted[p] != committed.get(p) or wanted[p][7:] in in_history.replaced]
         masked = _mask(run, folder, suspects, in_history)
     # Or `git status` would show these as deleted or edited.
     unlike_commit = left_out | {path for path in masked if wanted[path] == committed.get(path)}
-    git("update-index", "--skip-worktree", "-z", "--stdin", stdin=unlike_commit & committed.keys())
+    git.for_paths(unlike_commit & committed.keys(), "update-index", "--skip-worktree")
     if not layer.objects:
         files.remove(folder / ".git")
     again = left_out | masked | {path for path, entry in wanted.items() if entry.startswith((LINK, SUBMODULE))}
@@ -63,7 +63,7 @@ def _build_layer(run: Run, prefix: str, layer: Layer, folder: Path, for_tests: b
 
 def _write_files(git: Git, layer: Layer, for_tests: bool, there: Entries) -> tuple[dict[str, str], set[str], list[str]]:
     """Returns the entries that the copy holds, the paths that it lacks, and those that had to be written."""
-    git("update-index", "--force-remove", "-z", "--stdin", stdin=[path for path, entry in there.items() if not entry])
+    git.for_paths([path for path, entry in there.items() if not entry], "update-index", "--force-remove")
     git("read-tree", "--reset", layer.tree)
     frozen = git.index()
     left_out = _left_out(frozen, layer, for_tests)
@@ -72,7 +72,7 @@ def _write_files(git: Git, layer: Layer, for_tests: bool, there: Entries) -> tup
         if entry is None or entry != wanted.get(path):
             _delete(git.folder, path)
     written = [path for path, entry in wanted.items() if there.get(path) != entry]
-    git("checkout-index", "--force", "-u", "-z", "--stdin", stdin=written)
+    git.for_paths(written, "checkout-index", "--force", "-u")
     return wanted, left_out, written
 
 

@@ -19,13 +19,17 @@ REUSED_FROM = 2000  # files; a smaller copy is quicker to build than to take ove
 _MOST_HIDDEN_FILES = 100  # they go into one argument
 # These lie beside a copy.
 _SEAL = "fingerprint"  # what the copy was like when it was built
-_ENTRIES = "entries.json"  # what `checkout.build` returned, if another run may take the copy over
 _TAKEN = "taken"  # another run has taken it
 _IN_USE = "in-use"  # participants have had the copy since it was last checked; this file names the run
 
 
 def copies_dir() -> Path:
     return files.cache_dir() / "copies"
+
+
+def _entries_name(run: Run) -> str:
+    """The file beside a copy with what `checkout.build` returned, if a later run in that repo may take it over."""
+    return f"entries-{files.digest(run.snapshot.layers[''].objects)[:16]}.json"
 
 
 @contextmanager
@@ -132,7 +136,7 @@ def _build(run: Run, home: Path) -> None:
     snapshot, copy = run.snapshot, home / "repo"
     files.remove(copy)
     is_reusable = len(snapshot.layers) == 1 and bool(snapshot.head) and not snapshot.carry
-    there, before = (is_reusable and _take_over(home)) or ({}, {})
+    there, before = (is_reusable and _take_over(home, _entries_name(run))) or ({}, {})
     (home / _TAKEN).unlink(missing_ok=True)
     entries = checkout.build(run, snapshot, copy, there=there)
     written = _written(there, entries)
@@ -144,7 +148,7 @@ def _build(run: Run, home: Path) -> None:
         found = fingerprint.take(copy, fingerprint.apart_from(found, set(links)))
     files.write(home / "paths", os.fsencode("".join(f"{path}\0" for path in fingerprint.paths(found))))
     if is_reusable and len(entries) > REUSED_FROM:
-        files.write(home / _ENTRIES, json.dumps(entries))
+        files.write(home / _entries_name(run), json.dumps(entries))
     (home / _IN_USE).unlink(missing_ok=True)
     files.write(home / _SEAL, fingerprint.digest(found))
 
@@ -153,11 +157,11 @@ def _written(before: Entries, after: Entries) -> set[str]:
     return {path for path in before.keys() | after.keys() if not before.get(path) or before[path] != after.get(path)}
 
 
-def _take_over(home: Path) -> tuple[Entries, fingerprint.Fingerprint] | None:
+def _take_over(home: Path, entries: str) -> tuple[Entries, fingerprint.Fingerprint] | None:
     """Move another run's large and idle copy here. That run can build its own again."""
     if (home / _TAKEN).exists():  # or two runs that take turns would pass one copy back and forth
         return None
-    for other in (file.parent for file in copies_dir().glob(f"*/{_ENTRIES}") if file.parent != home):
+    for other in (file.parent for file in copies_dir().glob(f"*/{entries}") if file.parent != home):
         with files.locked(other, wait=False) as is_idle:
             # A killed run's participants may not be gone yet, and a copy that was written to stays for its run to find.
             if not is_idle or (other / _IN_USE).exists() or not (other / _SEAL).exists():
@@ -166,8 +170,8 @@ def _take_over(home: Path) -> tuple[Entries, fingerprint.Fingerprint] | None:
             if fingerprint.digest(found) == (other / _SEAL).read_text():
                 (other / _SEAL).rename(other / _TAKEN)
                 (other / "repo").rename(home / "repo")
-                (other / _ENTRIES).rename(home / _ENTRIES)
-                return json.loads((home / _ENTRIES).read_text()), found
+                (other / entries).rename(home / entries)
+                return json.loads((home / entries).read_text()), found
     return None
 
 

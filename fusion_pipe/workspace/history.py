@@ -108,22 +108,35 @@ def _reached(git: Git, tip: str, needs: list[str]) -> tuple[list[str], dict[str,
 def _pack(git: Git, tip: str, needs: list[str], folder: Path) -> None:
     pack = Pack(needs)
     names, sizes, left_out = _reached(git, tip, needs)
-    if left_out:
-        pack.replaced = dict.fromkeys(left_out, _write_object(git, "blob", _LEFT_OUT))
+    twins = dict.fromkeys(left_out, _stage(git, "blob", _LEFT_OUT)) if left_out else {}
     for name, kind, content in contents(git, sizes):
         if found := redact.masked_file(content):
-            pack.replaced[name] = _write_object(git, kind, found.content)
+            twins[name] = _stage(git, kind, found.content)
             pack.digests |= found.digests
+    written = _write_objects(git, set(twins.values()))
+    pack.replaced = {name: written[file] for name, file in twins.items()}
     files.remove(folder)
     kept = [*(name for name in names if name not in pack.replaced), *set(pack.replaced.values())]
     git("pack-objects", "--window=0", "--compression=1", f"{files.private_dir(folder)}/pack", stdin=kept)
     files.write_json(folder / "pack.json", pack)
 
 
-def _write_object(git: Git, kind: str, content: bytes) -> str:
-    return (
-        git.borrowing().raw("hash-object", "-w", "--literally", "-t", kind, "--stdin", stdin=content).decode().strip()
-    )
+def _stage(git: Git, kind: str, content: bytes) -> Path:
+    """A file for `_write_objects`, since starting git for each object would take seconds in all."""
+    files.write(file := git.folder / "twins" / kind / files.sha256(content), content)
+    return file
+
+
+def _write_objects(git: Git, staged: set[Path]) -> dict[Path, str]:
+    ids: dict[Path, str] = {}
+    for kind in {file.parent.name for file in staged}:
+        same_kind = [file for file in staged if file.parent.name == kind]
+        paths = (str(file.relative_to(git.folder)) for file in same_kind)
+        written = git.borrowing()(
+            "hash-object", "-w", "--no-filters", "--literally", "-t", kind, "--stdin-paths", stdin=paths
+        )
+        ids |= dict(zip(same_kind, written.split(), strict=True))
+    return ids
 
 
 def contents(git: Git, sizes: dict[str, int]) -> Iterator[tuple[str, str, bytes]]:
