@@ -17,7 +17,8 @@ def rows(world, args):
             name: {"command": [program], "family": name}
             for name, program in (("a", "reviewer"), ("b", "reviewer"), ("c", "agreeing"))
         }
-        world.configure(participants=scripts | {"lab": {"url": url, "model": "0x1"}}, budget={"calls": 1000})
+        participants = scripts | {"lab": {"url": url, "model": "0x1"}}
+        world.configure(participants=participants, budget={"calls": 1000}, checks={"none": ["true"]})
         for work in (_review, _roster, _question, _eval, _stored_runs):
             small, large = (dict(work(world, tenths)) for tenths in (1, 10))
             for (name, (took, peak)), (less, lower) in zip(large.items(), small.values(), strict=True):
