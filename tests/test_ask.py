@@ -100,6 +100,7 @@ def test_another_question_in_a_used_run_is_refused(world):
     assert len(world.calls()) == 3
 
 
+@pytest.mark.slow
 def test_the_order_of_the_candidates_varies(world):
     for number in range(12):
         world.pipe("ask", f"Question {number}?", "--panel", "duo", "--no-repo")
@@ -186,6 +187,7 @@ def test_a_member_that_failed_does_not_judge_and_a_repeat_calls_only_it(world):
     assert (world.called("draft"), world.called("fuse")) == (["ann", "ann", "bob", "cat"], ["ann", "cat"])
 
 
+@pytest.mark.slow
 def test_a_repeat_never_goes_on_with_an_older_tree(world):
     ask(world, "--run", world.top / "old")
     write(world.repo / "app.py", "changed")
@@ -284,6 +286,7 @@ def test_what_models_write_is_not_rewritten(world):
     assert compose in world.calls("fuse")[0]["prompt"]
 
 
+@pytest.mark.slow
 def test_templates_can_be_replaced_and_added(world):
     write(world.home / ".config/fusion/templates/Default.md", "\ufeffBe brief; it costs $5 a {word}.\r\n")
     ask(world)
@@ -313,6 +316,7 @@ def test_a_write_leak_fails_the_answer(world):
     ask(world, "--cache", code=3)
 
 
+@pytest.mark.slow
 def test_a_host_fans_and_judges(world):
     run = world.fan("--panel", "duo", "--role", "answer")
 
@@ -369,6 +373,7 @@ except fusion_pipe.FusionError as error:
     assert "private question" not in stored_text(world.home) and not (world.repo / "runs").exists()
 
 
+@pytest.mark.slow
 def test_a_judges_backup_never_goes_on_from_its_half_answer(world):
     world.configure(
         participants=world.settings["participants"] | {"cat": world.actor("cat", "core") | {"backup": "amy"}}

@@ -119,6 +119,7 @@ def test_a_failed_call_is_wrong_and_only_a_passing_failure_is_bought_again(world
     assert (again["calls"], correct(again)["single:one"]) == (2, 3)
 
 
+@pytest.mark.slow
 def test_a_killed_eval_resumes(world, models):
     models.knows["three"] = lambda n: {"delay": 600} if n == 3 else 1
     args = (sums(world, 6), "--panel", "p", "--concurrency", 1, "--run", world.top / "saved")
@@ -148,6 +149,7 @@ def test_samples_of_the_best_member_and_a_judge_that_is_a_member(world, models):
     assert len(models.requests) == 12 * 6
 
 
+@pytest.mark.slow
 def test_the_cap_counts_for_each_item_and_a_limit_is_seeded(world, models):
     data = sums(world, 50)
     assert "an item takes 4 calls" in world.pipe("eval", data, "--panel", "p", "--max-calls", 3, code=2).stderr
@@ -167,6 +169,7 @@ def graded(world, item, *texts, args=(), code=0):
     return [correct(report)[f"single:{name}"] for name in names]
 
 
+@pytest.mark.slow
 def test_text_graders(world):
     exact = {"grader": "Exact-Match", "target": ["Tokyo", "Edo"]}
     assert graded(world, exact, "**tokyo.**", "So the answer is: Edo.", "Not Tokyo", "Tokyo or Kyoto") == [1, 1, 0, 0]
@@ -178,6 +181,7 @@ def test_text_graders(world):
 
 
 @pytest.mark.skipif(bool(sandbox.problem()), reason="needs bubblewrap")
+@pytest.mark.slow
 def test_code_runs_in_the_sandbox_and_cannot_pass_by_exiting(world):
     item = {"task_id": "T/0", "prompt": 'def add(a, b):\n    """Add."""\n', "entry_point": "add"}
     item["test"] = "def check(candidate):\n    assert candidate(1, 2) == 3\n"
@@ -196,6 +200,7 @@ def test_code_is_refused_with_no_sandbox(world, models):
     assert models.requests == []
 
 
+@pytest.mark.slow
 def test_a_model_grades_only_from_outside_the_panel(world, models):
     item = {"grader": "model", "target": "Kindly"}
     models.knows["examiner"] = lambda n: {
@@ -207,6 +212,7 @@ def test_a_model_grades_only_from_outside_the_panel(world, models):
         assert message in world.pipe("eval", world.top / "data.jsonl", "--panel", "p", *args, code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_datasets_own_function_runs_only_when_trusted(world):
     write(
         world.top / "mine.py",
@@ -261,6 +267,7 @@ def test_benchmarks_are_known_by_their_columns(world):
     assert {item["target"] for item in gpqa} == set("ABCD")
 
 
+@pytest.mark.slow
 def test_a_benchmark_comes_from_its_hub(world):
     rows, table = [{"question": "Which?", "choices": ["w", "x"], "answer": 1, "subject": "s"}], io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), table)

@@ -54,6 +54,7 @@ def test_a_finished_task_given_again_is_a_new_run(world):
     assert world.fan("ann") != world.fan("ann")
 
 
+@pytest.mark.slow
 def test_an_answer_that_ended_as_the_pipe_died_is_not_bought_again(world):
     process = start_with_ann_answered(world)
     process.send_signal(signal.SIGSTOP)
@@ -68,6 +69,7 @@ def test_an_answer_that_ended_as_the_pipe_died_is_not_bought_again(world):
     assert "Words of" in (run / "draft/bob.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_full_disk_loses_no_answer(world):
     """The limit on file size is the pipe's alone, so it is the run's disk that is full."""
     world.script("ann", "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (-1, -1)); answer('word ' * 50_000)")
@@ -113,6 +115,7 @@ def test_on_macos_a_keeper_finds_an_orphan_whose_environment_is_hidden(world):
     assert world.processes() == []
 
 
+@pytest.mark.slow
 def test_a_detached_round_outlives_its_shell(world):
     process = start_with_ann_answered(world, "--detach")
     assert "Still running" in process.communicate()[0]
@@ -136,6 +139,7 @@ def test_a_detached_round_outlives_its_shell(world):
     assert world.called() == ["ann", "bob"]
 
 
+@pytest.mark.slow
 def test_cancel_keeps_what_is_finished(world):
     start_with_ann_answered(world, "--detach").communicate()
 
@@ -155,6 +159,7 @@ def test_a_closed_terminal_costs_no_answer(world):
     assert world.status()["coverage"]["ok"] == 1
 
 
+@pytest.mark.slow
 def test_runs_and_spikes_at_once_with_a_cleanup_among_them(world):
     world.script("ann", "wait_for('go'); answer(open('app.py').read())")
     note_the_claim = "open('app.py', 'a').write(prompt[prompt.index('Claim-') :][:7] + '\\n')"
@@ -174,6 +179,7 @@ def test_runs_and_spikes_at_once_with_a_cleanup_among_them(world):
     assert [path.read_text().count("Claim-") for path in (run / "spikes").iterdir()] == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_answers_are_deleted_only_on_request(world):
     first, second = world.fan("ann"), world.fan("bob")
     theirs = write(world.repo / "runs/20200101-000000/notes.txt", "not ours")

@@ -7,6 +7,7 @@ from tests import chromium
 from tests.world import ROOT
 
 browser, page = chromium.browser, chromium.page  # fixtures
+pytestmark = pytest.mark.slow
 
 TABLE = "| Option | Safety | Requests | Latency | Owner | Notes |\n|---|---|---|---|---|---|\n"
 TABLE += "| Redis | Safety | 1,250 | negligible | platform | " + "It shares one limit between workers. " * 12 + "|\n"

@@ -15,6 +15,7 @@ from tests.reviews import GOOD, INVENTED, TRUE, answer, break_it, findings, find
 from tests.world import ROOT, World, write
 
 browser, page, hostile = chromium.browser, chromium.page, chromium.hostile  # fixtures
+pytestmark = pytest.mark.slow
 
 
 def html_of(world, *args, code=0):
@@ -129,7 +130,6 @@ def disputed(tmp_path_factory):
     return world
 
 
-@pytest.mark.slow
 def test_the_top_says_who_agreed_who_objected_and_what_changed(disputed, page):
     page.goto((report := html_of(disputed)).as_uri())
 
@@ -142,7 +142,6 @@ def test_the_top_says_who_agreed_who_objected_and_what_changed(disputed, page):
     assert "raw/" not in report.read_text() and ".md" not in report.read_text()
 
 
-@pytest.mark.slow
 def test_a_blind_page_keeps_the_count_and_no_name(disputed, page):
     page.goto(html_of(disputed, "--blind").as_uri())
 
@@ -151,7 +150,6 @@ def test_a_blind_page_keeps_the_count_and_no_name(disputed, page):
     assert not re.findall(r"(?i)\b(ann|bob|cat|bolt)\b", page.content())
 
 
-@pytest.mark.slow
 def test_on_paper_nothing_is_folded_away(disputed, page):
     page.goto(html_of(disputed).as_uri())
     shown = "all => all.map(element => element.checkVisibility())"
@@ -164,7 +162,6 @@ def test_on_paper_nothing_is_folded_away(disputed, page):
     assert page.evaluate("getComputedStyle(document.body).color") == "rgb(27, 31, 36)"
 
 
-@pytest.mark.slow
 def test_votes_stand_beside_the_text_that_they_were_cast_on(world, page):
     world.fan("ann", "bob")
     world.vote(text=FIRST)
@@ -219,7 +216,6 @@ def reviewed(tmp_path_factory):
 
 
 @needs_sandbox
-@pytest.mark.slow
 def test_proved_findings_lead_and_each_shows_its_answer(reviewed, page):
     answer(reviewed.run, F1="rejected", F2="rejected", F5="accepted")
 
@@ -240,7 +236,6 @@ def test_proved_findings_lead_and_each_shows_its_answer(reviewed, page):
 
 
 @needs_sandbox
-@pytest.mark.slow
 def test_answers_that_cannot_be_read_do_not_cost_the_page(reviewed):
     answer(reviewed.run, F1="perhaps")
 
@@ -248,7 +243,6 @@ def test_answers_that_cannot_be_read_do_not_cost_the_page(reviewed):
 
 
 @needs_sandbox
-@pytest.mark.slow
 def test_a_later_review_calls_a_proved_finding_fixed_only_once_its_test_has_run(world):
     break_it(world, with_tests=True)
     finds(world, "ann", TRUE | {"proof": proof()})

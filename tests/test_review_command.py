@@ -79,6 +79,7 @@ def test_a_challenger_without_tools_gets_the_file(world):
 
 
 @needs_sandbox
+@pytest.mark.slow
 def test_proved_findings_come_first_then_broken_tests_then_remarks(world):
     break_it(world, with_tests=True)
     write(world.repo / "src/calc.py", BAD.replace("2 * x", "3 * x"))
@@ -95,6 +96,7 @@ def test_proved_findings_come_first_then_broken_tests_then_remarks(world):
 
 
 @needs_sandbox
+@pytest.mark.slow
 def test_the_suite_and_each_proof_run_while_a_reviewer_is_still_reading(world):
     break_it(world, with_tests=True)
     finds(world, "ann", TRUE | {"proof": proof(relation="regression")})
@@ -318,6 +320,7 @@ def test_only_its_test_fixes_a_proved_finding(world):
     assert "fixed since the earlier review, as its test shows" in review(world, "--after", first).stdout
 
 
+@pytest.mark.slow
 def test_a_small_review_rests_only_on_a_whole_earlier_one(world):
     write(world.repo / "big.py", LONG)
     world.script("bob", "sys.exit(1)")

@@ -275,6 +275,7 @@ def test_a_command_with_no_report_is_compared_by_its_exit_code_alone(world):
 
 
 @needs_sandbox
+@pytest.mark.slow
 def test_a_failing_check_is_shown_beside_a_finding_and_neither_confirms_it_nor_its_proof(world):
     commit_beside_the_bug(world, {"tests/test_top.py": CLAMP_TEST})
     world.configure(checks={"unit": [*PYTEST, "tests"]})

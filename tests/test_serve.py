@@ -300,6 +300,7 @@ def test_a_web_page_cannot_spend(models, url):
     assert send(url, "/fuse", body, Origin=url)[0] == 200
 
 
+@pytest.mark.slow
 def test_any_other_address_needs_a_key_which_no_participant_gets(world, models):
     assert "FUSION_SERVER_API_KEY" in world.pipe("serve", "--host", "0.0.0.0", "--port", 0, code=2).stderr
     world.env["FUSION_SERVER_API_KEY"] = "the-servers-key"
@@ -341,6 +342,7 @@ def test_size_and_concurrency_have_limits(world, models):
         assert (first.result()[0], send(url, "/fuse", body)[0]) == (200, 200)
 
 
+@pytest.mark.slow
 def test_the_budget_counts_for_each_request(world, models):
     world.configure(budget={"calls": 3, "seconds": 2})
     with world.serving() as url:
@@ -365,6 +367,7 @@ def test_a_client_that_leaves_cancels_its_calls(world, url, stream):
     assert world.called() == ["ann", "bob"]
 
 
+@pytest.mark.slow
 def test_a_reply_ends_before_a_stop_sequence(world, models, url):
     models.go.set()
     models.steps["one"] = {"text": "Action: depth\nObservation: one's own invention"}
@@ -392,6 +395,7 @@ def test_a_text_is_cut_at_the_same_place_however_it_is_split(pieces, stop):
     assert cutter.ended_by == ("length" if passed != before_stop else "stop" if passed != text else None)
 
 
+@pytest.mark.slow
 def test_max_tokens_is_sent_to_those_who_count_tokens_and_estimated_for_the_rest(world, models, url):
     models.steps = {name: {"text": "Uncharacteristically long", "truncated": True} for name in ("one", "chief")}
     world.script("cat", "answer('One two three four five')")
@@ -411,6 +415,7 @@ def test_max_tokens_is_sent_to_those_who_count_tokens_and_estimated_for_the_rest
     assert "max_tokens" not in models.requests[-1].body
 
 
+@pytest.mark.slow
 def test_an_option_goes_to_whoever_takes_it_and_is_refused_if_nobody_does(world, models):
     world.configure(panels=world.settings["panels"] | {"mixed": {"members": ["one", "ann"], "judge": "chief"}})
     options = {"temperature": 0, "top_p": 0.5, "seed": 7, "presence_penalty": 1, "reasoning_effort": "low"}
@@ -433,6 +438,7 @@ class Place(pydantic.BaseModel):
     city: str
 
 
+@pytest.mark.slow
 def test_json_mode_gives_json_that_fits_or_an_error(models, url):
     good, any_object = '{"city": "Oslo"}', {"type": "json_object"}
     form = {"type": "json_schema", "json_schema": {"name": "place", "schema": SCHEMA}}
@@ -520,6 +526,7 @@ def test_a_retry_joins_the_fusion_that_its_client_gave_up_on(world, models, stre
         assert world.called() == ["ann", "bob", "cat"]
 
 
+@pytest.mark.slow
 def test_another_question_gets_its_own_answer_and_the_place_of_one_with_no_client(world, models):
     world.script("ann", "time.sleep(15 if prompt == 'Hello' else 0); answer()")
     with world.serving("--max-concurrent", 1) as url:

@@ -10,6 +10,7 @@ from tests.chromium import is_inert
 from tests.world import until, write
 
 browser, page, hostile = chromium.browser, chromium.page, chromium.hostile  # fixtures
+pytestmark = pytest.mark.slow
 expect.set_options(timeout=30_000)
 
 

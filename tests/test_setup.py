@@ -34,6 +34,7 @@ def test_the_shipped_panels_say_what_is_missing(world):
     assert "budget: usable, 3 families, $0.03 a round (estimate)" in world.pipe("panels").stdout
 
 
+@pytest.mark.slow
 def test_a_panel_can_be_overridden_and_learns_its_cost(world):
     priced_claude(world, 0.4)
     world.configure(panels={"budget": {"members": ["claude", "ann"]}, "typo": {"members": ["ann"], "judge": "cladue"}})
@@ -98,6 +99,7 @@ def seated(world, *args):
     return list(world.status()["roster"])
 
 
+@pytest.mark.slow
 def test_a_spent_quota_is_left_out_of_later_runs_until_it_answers_by_name(world):
     world.configure(roster=["ann", "bob"])
     world.env["TZ"] = "UTC"
@@ -134,6 +136,7 @@ def test_a_lockout_ends_by_itself_and_a_throttle_starts_none(world):
         assert seated(world) == ["ann", "bob"]
 
 
+@pytest.mark.slow
 def test_a_lone_member_is_seated_twice_unless_that_was_asked_for(world):
     world.configure(roster=["ann"])
     assert seated(world) == ["ann", "ann#2"]
@@ -175,6 +178,7 @@ def test_the_venv_script_passes_over_a_python3_that_is_too_old(world):
     assert (ran.returncode, ran.stdout) == (7, "3.15 makes the venv\n")
 
 
+@pytest.mark.slow
 def test_agy_is_never_picked_and_works_in_a_copy_of_its_own(world):
     """A stand-in that prints what agy is reported to print. It proves our side only."""
     world.commit({".agents/mcp_config.json": "{}"})

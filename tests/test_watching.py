@@ -80,6 +80,7 @@ def test_a_large_round_prints_few_lines_of_progress(world):
     assert len(result.stderr.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_past_runs_are_listed(world):
     assert "no run" in world.pipe("runs").stdout
     world.fan("ann", "bob", task="The first\ntask")
