@@ -5,6 +5,8 @@ import subprocess
 import time
 from datetime import datetime
 
+import pytest
+
 from tests.model_server import ModelServer
 from tests.test_budget import priced_claude
 from tests.world import ROOT, write
