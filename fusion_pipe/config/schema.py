@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -119,7 +120,9 @@ class _Loader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
+@lru_cache(4)  # the library reads the configuration for each fusion
 def load_yaml(content: bytes, path: Path) -> Any:
+    """The result is shared, and must not be changed."""
     try:
         return yaml.load(files.decode(content, path), _Loader)
     except yaml.MarkedYAMLError as error:
