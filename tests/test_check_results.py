@@ -5,7 +5,7 @@ import re
 from fusion_pipe.review import checks, proofs, runners
 from fusion_pipe.review.records import BROKEN, NOT_COMPARED
 from fusion_pipe.review.runners import NOT_LOADED, PASSED
-from fusion_pipe.review.trials import Results
+from fusion_pipe.review.trials import WHOLE_COMMAND, Results
 
 
 def results(**outcomes):
@@ -18,6 +18,16 @@ def test_a_renamed_test_is_broken_only_where_something_has_stopped_loading():
     assert checks.compare(head, results(kept=PASSED, old_name=PASSED, module=NOT_LOADED)).result == NOT_COMPARED
     broken = checks.compare(head, results(kept=PASSED, old_name=PASSED))
     assert (broken.result, broken.broken) == (BROKEN, ["module", "old_name"])
+
+
+def test_a_suite_that_cannot_start_on_either_side_shows_what_it_printed():
+    tests = results(**{WHOLE_COMMAND: NOT_LOADED}).tests
+    failed = Results(tests, output="context.go:6:2: package slices is not in GOROOT\n")
+
+    check = checks.compare(failed, failed)
+
+    assert check.result == NOT_COMPARED
+    assert check.detail.endswith("package slices is not in GOROOT")
 
 
 def test_two_go_proofs_with_the_same_names_can_be_compiled_together(tmp_path):

@@ -335,6 +335,17 @@ def test_a_small_review_rests_only_on_a_whole_earlier_one(world):
     assert "only one family read what has not changed" in refusal(world)
 
 
+def test_reviewers_are_told_of_a_file_that_a_mend_restored(world):
+    break_it(world)
+    first = review(world).run
+    world.git("checkout", "src/calc.py")
+    write(world.repo / "notes.txt", "Mended.\n")
+
+    review(world, "--after", first)
+
+    assert "now as on the base again\n\n```text\nsrc/calc.py\n```" in prompt(world)
+
+
 def test_staged_is_what_would_be_committed(world):
     break_it(world)
     world.git("add", "-A")

@@ -142,6 +142,7 @@ def test_a_lockout_ends_by_itself_and_a_throttle_starts_none(world):
 def test_a_lone_member_is_seated_twice_unless_that_was_asked_for(world):
     world.configure(roster=["ann"])
     assert seated(world) == ["ann", "ann#2"]
+    assert "ann is alone, so it is seated twice" in world.pipe("fan", "--task", "A task", "--dry-run").stderr
     assert seated(world, "ann") == ["ann"]
     world.configure(roster=[], panel="solo", panels={"solo": {"members": ["ann"]}})
     assert seated(world) == ["ann"]

@@ -110,7 +110,10 @@ def choose(named: list[str], panel: str | None, config: Config) -> list[Particip
     if not (chosen := _members(named) or of_panel):
         able = _without_lockouts(usual(config))
         is_panel_of_one = len(configured) == 1 and not _listed_roster(config)
-        return able if is_panel_of_one else sampled(able, 2)  # so that a lone member's work can still be checked
+        if is_panel_of_one or len(able) > 1:
+            return able
+        note(f"{able[0].name} is alone, so it is seated twice to check its own work. Name it to call it once.")
+        return sampled(able, 2)
     if configured and sorted(member.name for member in chosen) != sorted(member.name for member in configured):
         note(f"This roster differs from the configured one ({listed(member.name for member in configured)}).")
     return seated(chosen, config)

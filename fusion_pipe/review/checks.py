@@ -5,7 +5,7 @@ from fusion_pipe.review.records import BROKEN, NOT_COMPARED, NOT_RUN, OLD_FAILUR
 from fusion_pipe.review.runners import FAILED, NOT_LOADED, NOT_SET_UP, PASSED, SKIPPED
 from fusion_pipe.review.suites import Suite
 from fusion_pipe.review.trials import WHOLE_COMMAND, Results, Trial, TrialRunner
-from fusion_pipe.util.text import counted, listed
+from fusion_pipe.util.text import counted, listed, one_line
 
 _BAD = (FAILED, NOT_SET_UP, NOT_LOADED)
 
@@ -37,6 +37,9 @@ def compare(head: Results, base: Results | None) -> CheckResult:
         return CheckResult(result=records.PASSED, detail=detail)
     if base and base.stopped:
         return CheckResult(result=NOT_COMPARED, detail=f"on the base: {base.stopped}")
+    if head.having(NOT_LOADED) == head.tests.keys() == {WHOLE_COMMAND}:
+        ending = one_line(head.output.strip()[-200:]) or "nothing"
+        return CheckResult(result=NOT_COMPARED, detail=f"no results on the work or on the base; it printed: {ending}")
     if hidden := head.having(NOT_LOADED) | (base.having(NOT_LOADED) & {WHOLE_COMMAND} if base else set()):
         return CheckResult(
             result=NOT_COMPARED, detail=f"{listed(sorted(hidden))} gives no results to compare with the base's"

@@ -46,6 +46,7 @@ def build(request: Request, last: Earlier | None, config: Config, run: Run, copy
         work = _go_on_from(last, review, run, work, since)
         overview["The earlier review"] = earlier.told(last)
         overview["What has changed since"] = prompts.render("parts/since") if review.is_since_earlier else ""
+        overview["Changed in the earlier review, and now as on the base again"] = _undone(last, review, since)
     by_path = _sections(work, staged, request.named)
     role = review.role if request.subject else "draft"
     stored_review, stored_findings = msgspec.to_builtins((review, carried))
@@ -88,6 +89,15 @@ def _go_on_from(last: Earlier, review: Review, run: Run, work: list[Change], sin
     review.is_since_earlier = True
     review.rest_by_one_family = last.records.review.rest_by_one_family or len(gate.families(last.facts)) < 2
     return [*(replace(change, is_since=True) for change in shown), *whole]
+
+
+def _undone(last: Earlier, review: Review, since: list[Change]) -> str:
+    """A mend that restores a file leaves no change to show, yet reviewers are asked whether it worked."""
+    before = last.records.review
+    if review.is_since_earlier or not review.bases or review.bases != before.bases:
+        return ""
+    paths = {change.path for change in since}.intersection(before.files).difference(review.files)
+    return fenced("\n".join(one_line(path, 1000) for path in sorted(paths))) if paths else ""
 
 
 def _size(found: list[Change]) -> int:

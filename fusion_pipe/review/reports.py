@@ -78,7 +78,8 @@ def finding_lines(view: View, finding: Finding) -> list[str]:
     if finding.state == GONE:
         return [heading, f"  {one_line(finding.claim, 160)}"]
     details = [finding.claim, *([f"Fix: {finding.fix}"] if finding.fix else [])]
-    details += [f"Evidence: {seen}" for seen in finding.evidence] or ["Evidence: none; no test was run for it"]
+    evidence = dict.fromkeys(f"Evidence: {seen}" for seen in finding.evidence)
+    details += evidence or ["Evidence: none; no test was run for it"]
     details.append(f"Raised by {listed(dict.fromkeys(view.label(wording.seat) for wording in finding.wordings), 20)}")
     if finding.disposition:
         details.append(f"Answered before as {finding.disposition}: {finding.reason}")
@@ -93,7 +94,7 @@ def closing_lines(view: View, kept: Records) -> list[str]:
             more = check.broken[_MOST_LISTED:]
             printed += [f"  broke {one_line(test)}" for test in check.broken[:_MOST_LISTED]]
             printed += [f"  and {len(more)} more"] if more else []
-            printed += [f"  log: {log}" for log in check.logs[:1]]
+            printed += [f"  log: {view.run.path / log}" for log in check.logs[:1]]
     for who, text in review.remarks:
         is_long = len(text) > _MOST_REMARKS
         shortened = text[:_MOST_REMARKS] + "\n[The rest is in aggregate.md.]" if is_long else text
